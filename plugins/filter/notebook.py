@@ -16,8 +16,8 @@ from ..plugin_utils._kube.nodes import HOST_ANNOTATION  # also puts the collecti
 # isort: split
 from gpuslice import units
 from gpuslice.kube import dialects, pods
-from gpuslice.kube.cluster import Cluster, read_node
 from gpuslice.kube.names import SLOTS
+from gpuslice.kube.placement.cluster import Cluster, read_node
 from gpuslice.request import Refusal
 
 PORT = 8888

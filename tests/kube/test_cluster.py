@@ -2,8 +2,8 @@ import pytest
 
 from benchmarks import fleet
 from gpuslice.kube import pods, report
-from gpuslice.kube.cluster import MAX_TRIALS, Cluster, read_node, slots_of
-from gpuslice.kube.offers import TOP_SCORE, scores
+from gpuslice.kube.placement.cluster import MAX_TRIALS, Cluster, read_node, slots_of
+from gpuslice.kube.placement.offers import TOP_SCORE, scores
 from gpuslice.request import Refusal
 
 WHOLE = {"nvidia.com/gpu": "1"}

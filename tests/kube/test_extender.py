@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import pytest
 
-from gpuslice.kube import picture, waiting
 from gpuslice.kube.api import ApiError, follow
-from gpuslice.kube.extender import MAX_WRITING, SHORTLIST, Extender
+from gpuslice.kube.placement import picture, waiting
+from gpuslice.kube.placement.extender import MAX_WRITING, SHORTLIST, Extender
 
 LARGE = {"gpuslice.io/memory": "30Gi"}
 

@@ -2,8 +2,9 @@
 
 import pytest
 
-from gpuslice.kube import admission, pods
-from gpuslice.kube.news import REFUSAL_SECONDS, News
+from gpuslice.kube import pods
+from gpuslice.kube.device_plugin.news import REFUSAL_SECONDS, News
+from gpuslice.kube.webhook import admission
 from gpuslice.request import Refusal
 from tests.kube.test_cluster import WHOLE, cluster_of, memory
 from tests.kube.test_webhook import admitted

@@ -11,7 +11,7 @@ from grpclib.encoding.base import CodecBase
 from grpclib.exceptions import GRPCError
 from grpclib.server import Server
 
-from gpuslice.kube.kubelet import Slots
+from gpuslice.kube.device_plugin.kubelet import Slots
 
 
 class Raw(CodecBase):

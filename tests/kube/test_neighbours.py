@@ -4,9 +4,11 @@ import json
 
 import pytest
 
-from gpuslice.kube import admission, dialects, node_object, pods, report, scrapes
-from gpuslice.kube.news import News
-from gpuslice.kube.surroundings import LEASE_SECONDS, Surroundings
+from gpuslice.kube import dialects, node_object, pods, report
+from gpuslice.kube.device_plugin import scrapes
+from gpuslice.kube.device_plugin.news import News
+from gpuslice.kube.webhook import admission
+from gpuslice.kube.webhook.surroundings import LEASE_SECONDS, Surroundings
 from gpuslice.request import Refusal
 from tests.kube.test_webhook import SHARE, admitted, review_of, totals
 

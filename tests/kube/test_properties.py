@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from gpuslice.kube import pods
-from gpuslice.kube.cluster import Cluster, read_node
+from gpuslice.kube.placement.cluster import Cluster, read_node
 from gpuslice.kube.pods import Claim
 from gpuslice.request import Refusal
 

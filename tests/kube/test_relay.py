@@ -13,7 +13,7 @@ import pytest
 
 from gpuslice import client
 from gpuslice.kube import pods, report, usage
-from gpuslice.kube.relay import Relay
+from gpuslice.kube.device_plugin.relay import Relay
 from gpuslice.placement import Grant
 from gpuslice.request import Refusal
 
@@ -259,7 +259,7 @@ def test_slots_outlast_a_restart_of_the_daemon_but_not_its_absence(api, daemon, 
     relay = synced(api, daemon)
     os.unlink(daemon)
     for seconds, offered in ((3600, True), (0, False)):
-        monkeypatch.setattr("gpuslice.kube.relay.RESTART_SECONDS", seconds)
+        monkeypatch.setattr("gpuslice.kube.device_plugin.relay.RESTART_SECONDS", seconds)
         relay.sync()
         assert set(relay.health().values()) == {offered}
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from gpuslice.kube import checkpoint, slots
-from gpuslice.kube.checkpoint import Holding
-from gpuslice.kube.news import News
+from gpuslice.kube.device_plugin import checkpoint, slots
+from gpuslice.kube.device_plugin.checkpoint import Holding
+from gpuslice.kube.device_plugin.news import News
 
 UUID = "GPU-" + "0" * 36
 

@@ -1,7 +1,8 @@
 import pytest
 
-from gpuslice.kube import pods, victims
-from gpuslice.kube.cluster import LEAVING_SECONDS, Cluster, read_node
+from gpuslice.kube import pods
+from gpuslice.kube.placement import victims
+from gpuslice.kube.placement.cluster import LEAVING_SECONDS, Cluster, read_node
 
 
 def budget(allowed, selector, namespace="team"):

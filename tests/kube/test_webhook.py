@@ -10,8 +10,9 @@ import threading
 import pytest
 
 from gpuslice import client
-from gpuslice.kube import admission, pods, report
+from gpuslice.kube import pods, report
 from gpuslice.kube.web import MAX_BODY_BYTES, Server
+from gpuslice.kube.webhook import admission
 from gpuslice.request import Refusal
 
 SHARE = {"gpuslice.io/memory": "2Gi"}

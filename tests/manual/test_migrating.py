@@ -3,7 +3,7 @@
 import pytest
 
 from gpuslice.dialects import from_env
-from gpuslice.kube import admission
+from gpuslice.kube.webhook import admission
 from gpuslice.request import Refusal
 from tests.manual.pages import ROOT
 

@@ -9,7 +9,7 @@ from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.links imp
 from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.room import Share
 from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.rows import Check
 
-from gpuslice.kube.cluster import Cluster, Node
+from gpuslice.kube.placement.cluster import Cluster, Node
 from gpuslice.kube.pods import GpuPod
 from gpuslice.kube.report import Report
 from gpuslice.placement import Room

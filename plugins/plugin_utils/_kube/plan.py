@@ -12,8 +12,9 @@ from urllib.parse import urlsplit
 from .._payload import payload  # also puts the collection's own Python on the path
 
 # isort: split
-from gpuslice.kube import cluster, dialects
+from gpuslice.kube import dialects
 from gpuslice.kube.names import Json
+from gpuslice.kube.placement import cluster
 from gpuslice.request import Refusal
 
 # The first minor version of Kubernetes that takes each.

@@ -16,19 +16,21 @@ from pathlib import Path
 from typing import Callable, List
 
 from gpuslice import client
-from gpuslice.kube import admission, checkpoint, dialects, scrapes
+from gpuslice.kube import dialects
 from gpuslice.kube.api import Api
-from gpuslice.kube.surroundings import Surroundings
+from gpuslice.kube.device_plugin import checkpoint, scrapes
 from gpuslice.kube.usage import Collector
 from gpuslice.kube.web import Server
+from gpuslice.kube.webhook import admission
+from gpuslice.kube.webhook.surroundings import Surroundings
 from gpuslice.request import BINPACK, PLACEMENTS, Refusal
 
 Loops = List[Callable[[], object]]
 
 
 def _plugin(args: argparse.Namespace, table: dialects.Table) -> Loops:
-    from gpuslice.kube.kubelet import Slots
-    from gpuslice.kube.relay import Relay
+    from gpuslice.kube.device_plugin.kubelet import Slots
+    from gpuslice.kube.device_plugin.relay import Relay
 
     relay = Relay(Api(args.kubeconfig), args.node, args.socket, table, args.kubelet_folder)
     slots = Slots(args.kubelet_folder, relay.health)
@@ -40,7 +42,7 @@ def _plugin(args: argparse.Namespace, table: dialects.Table) -> Loops:
 
 
 def _extender(args: argparse.Namespace, table: dialects.Table) -> Loops:
-    from gpuslice.kube.extender import Extender
+    from gpuslice.kube.placement.extender import Extender
 
     sys.setswitchinterval(0.001)  # how long a watch may keep the scheduler's call waiting; by default 5 ms
     extender = Extender(Api(args.kubeconfig), table, args.placement)

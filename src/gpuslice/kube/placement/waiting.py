@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Callable, Iterator, NoReturn, Sequence
 
-from gpuslice.kube import claims, victims
 from gpuslice.kube.api import Api, ApiError
-from gpuslice.kube.events import Events
-from gpuslice.kube.picture import Picture
+from gpuslice.kube.placement import claims, victims
+from gpuslice.kube.placement.events import Events
+from gpuslice.kube.placement.picture import Picture
+from gpuslice.kube.placement.victims import Budgets, Plan
 from gpuslice.kube.pods import Claim, GpuPod
-from gpuslice.kube.victims import Budgets, Plan
 from gpuslice.request import Refusal
 
 log = logging.getLogger(__name__)

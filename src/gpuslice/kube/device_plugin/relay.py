@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Callable, NoReturn, Sequence
 
 from gpuslice import client
-from gpuslice.kube import checkpoint, node_object, pods, report, slots
+from gpuslice.kube import node_object, pods, report
 from gpuslice.kube.api import LIVE_PODS, Api, ApiError, Mirror, follow
+from gpuslice.kube.device_plugin import checkpoint, slots
+from gpuslice.kube.device_plugin.news import Event, News
 from gpuslice.kube.dialects import RESOURCES, Table
 from gpuslice.kube.names import DRA_DRIVER, REPORT_ANNOTATION, SLOTS, Json
-from gpuslice.kube.news import Event, News
 from gpuslice.request import Refusal
 
 log = logging.getLogger(__name__)

@@ -8,12 +8,13 @@ from contextlib import suppress
 from json.encoder import encode_basestring_ascii as quoted
 from typing import Callable
 
-from gpuslice.kube import claims, events, offers, pods, victims
+from gpuslice.kube import pods
 from gpuslice.kube.api import Api, ApiError
 from gpuslice.kube.dialects import RESOURCES, Table
 from gpuslice.kube.names import Json
-from gpuslice.kube.picture import Picture
-from gpuslice.kube.waiting import Waiting
+from gpuslice.kube.placement import claims, events, offers, victims
+from gpuslice.kube.placement.picture import Picture
+from gpuslice.kube.placement.waiting import Waiting
 from gpuslice.kube.web import Encoded
 from gpuslice.request import BINPACK, Refusal
 

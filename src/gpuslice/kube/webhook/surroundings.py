@@ -7,10 +7,11 @@ import time
 from dataclasses import dataclass
 from typing import Callable, Mapping
 
-from gpuslice.kube import quotas, report, selection
+from gpuslice.kube import report, selection
 from gpuslice.kube.api import Api, Mirror
 from gpuslice.kube.dialects import RESOURCES, Table
 from gpuslice.kube.names import NODE_LABEL, REPORT_ANNOTATION, SLOTS, Json
+from gpuslice.kube.webhook import quotas
 from gpuslice.request import Refusal
 
 LEASE_SECONDS = 30  # a leader renews every 2, and another takes over after 15

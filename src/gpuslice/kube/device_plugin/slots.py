@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from typing import Collection, Dict, Sequence
 
-from gpuslice.kube.checkpoint import Holding
+from gpuslice.kube.device_plugin.checkpoint import Holding
 from gpuslice.kube.names import Json
 
 Health = Dict[str, bool]  # by the slot's name

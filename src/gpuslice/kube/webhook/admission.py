@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Iterator, Sequence
 
-from gpuslice.kube import dialects, pods, quotas, reapplying
+from gpuslice.kube import dialects, pods
 from gpuslice.kube.names import (
     CARDS,
     DEFAULT_SCHEDULER,
@@ -23,7 +23,8 @@ from gpuslice.kube.names import (
     TOTAL_MEMORY,
     Json,
 )
-from gpuslice.kube.surroundings import Surroundings
+from gpuslice.kube.webhook import quotas, reapplying
+from gpuslice.kube.webhook.surroundings import Surroundings
 from gpuslice.request import NO_WISHES, Refusal, Request
 from gpuslice.units import format_mib
 

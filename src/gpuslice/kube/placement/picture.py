@@ -9,9 +9,9 @@ from typing import Callable, Iterator
 
 from gpuslice.kube import pods
 from gpuslice.kube.api import LIVE_PODS, Api, ApiError, follow
-from gpuslice.kube.cluster import Cluster, read_node, slots_of
 from gpuslice.kube.dialects import Table
 from gpuslice.kube.names import NODE_LABEL, Json
+from gpuslice.kube.placement.cluster import Cluster, read_node, slots_of
 from gpuslice.request import Refusal
 
 ECHO_SECONDS = 4  # the scheduler gives an extender 5 by default

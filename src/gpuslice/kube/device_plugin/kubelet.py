@@ -12,9 +12,9 @@ from grpclib.const import Cardinality, Handler
 from grpclib.exceptions import GRPCError, ProtocolError, StreamTerminatedError
 from grpclib.server import Server, Stream
 
-from gpuslice.kube import protocol
+from gpuslice.kube.device_plugin import protocol
+from gpuslice.kube.device_plugin.slots import Health
 from gpuslice.kube.names import POD_ENV, SLOTS
-from gpuslice.kube.slots import Health
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from typing import Callable, Collection, Iterable, Sequence, Tuple
 from gpuslice.kube import node_object, report
 from gpuslice.kube.dialects import RESOURCES, Table, parse_quantity
 from gpuslice.kube.names import REPORT_ANNOTATION, SLOTS, Json
-from gpuslice.kube.offers import Demand, Gist, Offer
+from gpuslice.kube.placement.offers import Demand, Gist, Offer
 from gpuslice.kube.pods import GpuPod, Grants
 from gpuslice.placement import Grant, Room, mode_for, place
 from gpuslice.request import BINPACK, Refusal, Request

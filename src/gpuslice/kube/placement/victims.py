@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Collection, Iterable, Sequence
 
-from gpuslice.kube.cluster import Cluster
 from gpuslice.kube.names import Json
+from gpuslice.kube.placement.cluster import Cluster
 from gpuslice.kube.pods import GpuPod, Grants
 from gpuslice.kube.selection import selects
 from gpuslice.request import Refusal

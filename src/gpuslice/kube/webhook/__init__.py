@@ -1,0 +1,1 @@
+"""The admission webhook, which marks, counts and routes GPU pods."""
