@@ -64,21 +64,31 @@ class Room:
         free_compute = int(100 * compute_overcommit + 1e-6)
         return cls(index, uuid, memory_mib, free, free_compute, outside_memory_mib, unusable, name=name, wiring=wiring)
 
-    def take(self, grant: Grant, *, pod: bool = False) -> Room:
-        """The room that is left once `grant` is on this GPU."""
-        shared = not grant.whole
+    def take(self, *grants: Grant, pod: bool = False) -> Room:
+        """The room that is left once `grants` are on this GPU."""
+        memory, compute, whole = self.free_memory_mib, self.free_compute, self.held_whole
+        memory_only, capped = self.memory_only_pods, self.capped_pods
+        for grant in grants:
+            if grant.whole:
+                memory, compute, whole = 0, 0, True
+            elif grant.compute is None:
+                memory -= grant.memory_mib
+                memory_only += pod and grant.priority != LOW
+            else:
+                memory, compute = memory - grant.memory_mib, compute - grant.compute
+                capped += pod
         return Room(  # in half the time of `replace`, which counts at 20,000 shares
             self.index,
             self.uuid,
             self.memory_mib,
-            max(0, self.free_memory_mib - grant.memory_mib) if shared else 0,
-            max(0, self.free_compute - (grant.compute or 0)) if shared else 0,
+            max(0, memory),
+            max(0, compute),
             self.outside_memory_mib,
             self.unusable,
-            self.shares + 1,
-            self.held_whole or grant.whole,
-            self.memory_only_pods + (shared and pod and grant.compute is None and grant.priority != LOW),
-            self.capped_pods + (shared and pod and grant.compute is not None),
+            self.shares + len(grants),
+            whole,
+            memory_only,
+            capped,
             self.name,
             self.wiring,
         )

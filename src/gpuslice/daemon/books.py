@@ -83,23 +83,21 @@ def _withdrawal(card: Card, ledger: Ledger) -> str:
 def rooms(ledger: Ledger, survey: Survey, config: Config, leaving_out: str | None = None) -> list[Room]:
     """Each GPU's room. The holder `leaving_out` takes none, yet its memory is not mistaken for a stranger's."""
     inside: dict[str, int] = defaultdict(int)
-    alike: dict[tuple[str, bool, bool, bool, str], list[Grant]] = defaultdict(list)
+    held: dict[tuple[str, bool], list[Grant]] = defaultdict(list)
     for holder in ledger.holders:
         for grant in holder.grants:
             inside[grant.card] += min(grant.memory_mib, survey.held.get((holder.id, grant.card), 0))
             if holder.id != leaving_out:
-                alike[grant.card, holder.pod is not None, grant.whole, grant.compute is None, grant.priority].append(
-                    grant
-                )
+                held[grant.card, holder.pod is not None].append(grant)
     by_uuid = {
         card.uuid: _empty_room(
             card, max(card.used_mib - inside[card.uuid], survey.unmanaged_mib.get(card.uuid, 0)), ledger, config
         )
         for card in survey.cards
     }
-    for (uuid, pod, *_), grants in alike.items():
+    for (uuid, pod), grants in held.items():
         if uuid in by_uuid:
-            by_uuid[uuid] = _take_alike(by_uuid[uuid], grants, pod)
+            by_uuid[uuid] = by_uuid[uuid].take(*grants, pod=pod)
     return list(by_uuid.values())
 
 
@@ -267,19 +265,6 @@ def _resized_grant(old: Grant, change: Request, room: Room, node_mode: str) -> G
     )
     same_kind = (request.compute is None) == (old.compute is None)
     return place([room], request, "mixed" if same_kind else node_mode)[0]
-
-
-def _take_alike(room: Room, grants: Sequence[Grant], pod: bool) -> Room:
-    """As `Room.take` for each grant, without making a room for each."""
-    first, count = grants[0], len(grants)
-    compute = None if first.compute is None else sum(grant.compute or 0 for grant in grants)
-    left = room.take(replace(first, memory_mib=sum(grant.memory_mib for grant in grants), compute=compute), pod=pod)
-    return replace(
-        left,
-        shares=room.shares + count,
-        memory_only_pods=room.memory_only_pods + count * (left.memory_only_pods - room.memory_only_pods),
-        capped_pods=room.capped_pods + count * (left.capped_pods - room.capped_pods),
-    )
 
 
 def _empty_room(card: Card, outside_mib: int, ledger: Ledger, config: Config) -> Room:

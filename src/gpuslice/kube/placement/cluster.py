@@ -401,8 +401,7 @@ def _place(requests: dict[str, Request], rooms: Rooms, mode: str, prefer: Grants
 
 
 def _take(rooms: Rooms, grants: Sequence[Grant]) -> Rooms:
-    by_card = {room.uuid: room for room in rooms}
+    by_card: dict[str, list[Grant]] = {}
     for grant in grants:
-        if grant.card in by_card:
-            by_card[grant.card] = by_card[grant.card].take(grant, pod=True)
-    return tuple(by_card.values())
+        by_card.setdefault(grant.card, []).append(grant)
+    return tuple(room.take(*by_card[room.uuid], pod=True) if room.uuid in by_card else room for room in rooms)
