@@ -25,16 +25,15 @@ class CallbackModule(CallbackBase):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         # No event tells of a call. The workers are forked from this process, and so get the wrapped method.
+        # The idle shell of the lock on runs passes through it too.
         ssh = connection_loader.get("ssh", class_only=True)
-        start = ssh._bare_run
+        build = ssh._build_command
 
         def logged(connection: Any, *arguments: Any, **options: Any) -> Any:
-            try:
-                return start(connection, *arguments, **options)
-            finally:
-                _log(host=connection.host)
+            _log(host=connection.host)
+            return build(connection, *arguments, **options)
 
-        ssh._bare_run = logged
+        ssh._build_command = logged
 
     def v2_playbook_on_stats(self, stats: Any) -> None:
         _log(changed=sum(stats.changed.values()))

@@ -23,12 +23,14 @@ from ..plugin_utils._registry import site as registry_site
 
 # Names and addresses can hide that a host is the controller, or carries the controller's container. This cannot.
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+DISCOVERED = "discovered_interpreter_python"
 
 
 class ActionModule(ActionBase):
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         result: dict[str, Any] = super().run(tmp, task_vars)
         self._variables = task_vars or {}
+        self._found: dict[str, str] = {}
         # From ansible-core 2.21 an action can set a variable, which no setting for facts hides or warns of.
         layers = getattr(action, "VariableLayer", None)
         if not (layers or constants.INJECT_FACTS_AS_VARS):
@@ -36,12 +38,12 @@ class ActionModule(ActionBase):
         try:
             known = self._variables.get("gpuslice_host") or {}
             was_locked = known.get("run") == RUN and known["locked"]
-            self._claim = None if self._task.check_mode else presence.claim(None if was_locked else self._connection)
+            self._claim = None if self._task.check_mode else presence.claim(None if was_locked else self._start_shell())
             state = self._read()
             if state.get("failed"):
                 state = state if state.pop("busy", False) else self._with_another_python(state)
             elif self._claim and was_locked and not state["ansible_facts"]["gpuslice_host"]["locked"]:
-                self._claim = presence.claim(self._connection)  # the host has been rebooted
+                self._claim = presence.claim(self._start_shell())  # the host has been rebooted
                 state = self._read()
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
@@ -49,6 +51,17 @@ class ActionModule(ActionBase):
             snapshot = {"gpuslice_host": state["ansible_facts"]["gpuslice_host"]}
             self.register_host_variables(snapshot, layers.EPHEMERAL_FACT)
         return {**result, **state}
+
+    def _start_shell(self) -> int | None:
+        shell, known = presence.start(self._connection, self._pythons()), self._variables.get("ansible_facts", {})
+        if shell.python and DISCOVERED not in known and not self._task.delegate_to:
+            self._found = {DISCOVERED: shell.python}
+            self._variables = {**self._variables, "ansible_facts": {**known, **self._found}}
+        return shell.pid
+
+    def _pythons(self) -> list[str]:
+        """Those that discovery tries. The path goes into the release's name, which must be the same in each run."""
+        return list(constants.config.get_config_value("INTERPRETER_PYTHON_FALLBACK", variables=self._variables))
 
     def _arguments(self) -> dict[str, Any]:
         return dict(self._task.args)
@@ -65,6 +78,7 @@ class ActionModule(ActionBase):
             # The clock was read at some moment of the call, so only what lies outside the call counts.
             clock = host.pop("clock")
             host["run"] = RUN
+            state["ansible_facts"].update(self._found)
             host["clock_skew"] = round(clock - min(max(clock, before), time.time()))
         return state
 
@@ -83,14 +97,12 @@ class ActionModule(ActionBase):
             return {"failed": True, "msg": str(error), "system": probed.system}
         state = self._read(ansible_python_interpreter=probed.python)
         if not state.get("failed"):
-            state["ansible_facts"]["discovered_interpreter_python"] = probed.python
+            state["ansible_facts"][DISCOVERED] = probed.python
             state["ansible_facts"]["gpuslice_host"]["python_replaced"] = True
         return {**state, "changed": changed}
 
     def _probe(self) -> Probed | None:
-        # As discovery would: the path goes into the release's name, which must be the same in the next run.
-        names = constants.config.get_config_value("INTERPRETER_PYTHON_FALLBACK", variables=self._variables)
-        command = host_python.probe_command([self._variable("ansible_python_interpreter", ""), *names])
+        command = host_python.probe_command([self._variable("ansible_python_interpreter", ""), *self._pythons()])
         return host_python.parse_probe(self._low_level_execute_command(command, sudoable=False)["stdout"])
 
     def _install(self, probed: Probed) -> Probed:

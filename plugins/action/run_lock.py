@@ -14,7 +14,7 @@ class ActionModule(ActionBase):
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
-        arguments = {"claim": presence.claim(self._connection)}
+        arguments = {"claim": presence.claim(presence.start(self._connection).pid)}
         try:
             return dict(self._execute_module("gpuslice.cluster.run_lock", arguments, task_vars=task_vars))
         finally:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import getpass
 import os
+import re
 import select
 import shlex
 import socket
 import subprocess
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Sequence
 
 from ansible import constants
 
 # Ansible makes this folder anew for each run. Its name tells this run's snapshot from one in a fact cache.
 RUN = Path(constants.DEFAULT_LOCAL_TMP).name
-_SHELL = ("/bin/sh", "-c", "echo gpuslice-run $$; read -r end", "gpuslice-run")
+# It also looks for Python as Ansible would, which so needs no call of its own for that.
+_SCRIPT = 'for name; do found=$(command -v "$name") && break; done; echo "gpuslice-run $$ $found"; read -r end'
+_GREETING = re.compile(r"gpuslice-run (\d+) (/.*\S)?")
 _START_SECONDS = 30
 
 # Ansible's main process imports this module, and alone keeps the pipe's other end. Each shell ends when that closes.
@@ -24,40 +27,48 @@ _held = [_alive]
 os.register_at_fork(after_in_child=lambda: os.close(_held.pop()) if _held else None)
 
 
-def claim(connection: Any = None) -> dict[str, Any]:
-    """The argument of run_lock.take. With a connection, a new shell is started on its host."""
+class Shell(NamedTuple):
+    pid: int | None = None
+    python: str | None = None
+
+
+def claim(pid: int | None) -> dict[str, Any]:
+    """The argument of run_lock.take. `pid` is that of a new shell."""
     try:
         user = getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
         user = str(os.getuid())
-    who = f"started by {user} on {socket.gethostname()}"
-    return {"run": RUN, "who": who, "pid": _start(connection) if connection else None}
+    return {"run": RUN, "who": f"started by {user} on {socket.gethostname()}", "pid": pid}
 
 
-def _start(connection: Any) -> int | None:
-    command = _command(connection)
-    if not command:
-        return None
+def start(connection: Any, pythons: Sequence[str] = ()) -> Shell:
+    """A new shell on the connection's host, with the first of `pythons` that it finds if that is over SSH."""
+    shell = ["/bin/sh", "-c", _SCRIPT, "gpuslice-run"]
+    if connection.transport != "ssh":
+        return _greeted(shell) if connection.transport == "local" else Shell()
+    shell += pythons
+    if not connection.get_option("password") and (started := _greeted(_over_ssh(connection, shell))).pid:
+        return started
+    # The shell may ask for nothing. So Ansible deals with passwords and host keys, and the shell shares its connection.
+    connection.exec_command("true", sudoable=False)
+    return _greeted(_over_ssh(connection, shell))
+
+
+def _greeted(command: Sequence[Any]) -> Shell:
     process = subprocess.Popen(
         command, stdin=_UNTIL_THE_END, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0
     )
     assert process.stdout
     with process.stdout as output:
         # A login script may print first.
-        while select.select([output], [], [], _START_SECONDS)[0] and (words := output.readline().split(b" ")) != [b""]:
-            if len(words) > 1 and words[-2].endswith(b"gpuslice-run"):
-                return int(words[-1])
+        while select.select([output], [], [], _START_SECONDS)[0] and (line := output.readline()):
+            if greeting := _GREETING.search(os.fsdecode(line)):
+                return Shell(int(greeting[1]), greeting[2])
     process.kill()
-    return None
+    return Shell()
 
 
-def _command(connection: Any) -> list[Any]:
-    if connection.transport == "local":
-        return list(_SHELL)
-    if connection.transport != "ssh":
-        return []
-    # Ansible deals with passwords and host keys. The shell then shares that connection, and may ask for nothing.
-    connection.exec_command("true", sudoable=False)
+def _over_ssh(connection: Any, shell: Sequence[str]) -> list[Any]:
     program = connection.get_option("ssh_executable")
-    whole = connection._build_command(program, "ssh", connection.host, f"exec {shlex.join(_SHELL)}")
+    whole = connection._build_command(program, "ssh", connection.host, f"exec {shlex.join(shell)}")
     return [program, "-o", "BatchMode=yes", "-T", *whole[whole.index(os.fsencode(program)) + 1 :]]
