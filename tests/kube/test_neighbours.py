@@ -141,6 +141,15 @@ def test_a_job_finds_the_variables_of_its_own_dialect(pod):
     assert variables(SHARE) is None
 
 
+def test_a_site_whose_plugin_counted_mib_keeps_its_manifests(pod):
+    manifest, table = pod("a", {"aliyun.com/gpu-mem": "16276"}), dialects.with_aliases({"aliyun.com/gpu-mem": "MiB"})
+    with pytest.raises(Refusal, match=r"aliases: \{aliyun.com/gpu-mem: MiB\}"):
+        pods.read(manifest)
+    claim = report.for_daemon([pods.read(manifest, table)], table)[0]["containers"]["c0"]
+    assert claim["request"]["memory_mib"] == 16276
+    assert [claim["env"][f"ALIYUN_COM_GPU_MEM_{name}"] for name in ("POD", "UNIT")] == ["16276", "MiB"]
+
+
 def node_patch(labels=None, annotations=None, **status):
     cards = [{"name": "NVIDIA A100-SXM4-40GB", "total_memory_mib": 40960, "healthy": True}] * 2
     node = {"metadata": {"labels": labels, "annotations": annotations}, "status": status}

@@ -23,7 +23,9 @@ argument_specs:
       device_plugin_resource_aliases:
         type: dict
         default: {}
-        description: More resource names for pods, each with the built-in name that it stands for.
+        description: >-
+          More resource names for pods, each with the built-in name that it stands for. V(MiB) for
+          C(aliyun.com/gpu-mem) makes that name count MiB.
       device_plugin_timeout:
         type: int
         default: 180

@@ -92,10 +92,12 @@ def in_turn(holder: Holder, request: Request | None, survey: Survey) -> Holder:
 def variables(ledger: Ledger, holder: Holder, survey: Survey) -> dict[str, str]:
     """The claim's variables, with the figures of the first GPU in place of each {name}."""
     grant, cards = holder.in_force[0], {card.uuid: card for card in survey.cards}
+    total_mib = cards[grant.card].total_mib if grant.card in cards else 0
     figures = {
         "memory_mib": grant.memory_mib,
         "memory_gib": grant.memory_mib // 1024,
-        "gpu_memory_gib": cards[grant.card].total_mib // 1024 if grant.card in cards else 0,
+        "gpu_memory_mib": total_mib,
+        "gpu_memory_gib": total_mib // 1024,
         "compute": grant.compute or 0,
         "indexes": ",".join(str(cards[own.card].index) for own in holder.in_force if own.card in cards),
     }

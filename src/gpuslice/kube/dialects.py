@@ -61,7 +61,13 @@ _SUFFIXES = {
 
 
 def with_aliases(aliases: Mapping[str, str]) -> Table:
-    """The table, plus a site's own names, each of which means the same as a built-in one."""
+    """The table, plus a site's own names, each of which means the same as a built-in one.
+
+    Alibaba's plugin can be set to count MiB. So its name for memory may stand for "MiB".
+    """
+    if aliases.get(_COUNTED_MEMORY) == "MiB":
+        others = {alias: name for alias, name in aliases.items() if alias != _COUNTED_MEMORY}
+        return {**with_aliases(others), _COUNTED_MEMORY: Resource("memory_mib", MIB)}
     for alias, name in aliases.items():
         if alias in RESOURCES or alias in INERT or not _NAME.fullmatch(alias):
             raise Refusal(f"{alias!r} cannot be an alias. Use a new name with a domain, such as example.com/vram.")
@@ -148,15 +154,17 @@ def spread_by_label(limits: dict[str, str], labels: Mapping[str, str], table: Ta
     return {**others, CARDS: str(count), "gpuslice.io/memory": f"{mib // count}Mi"}
 
 
-def supplied(request: Request, pod_mib: int, labels: Mapping[str, str]) -> dict[str, str]:
+def supplied(request: Request, pod_mib: int, labels: Mapping[str, str], table: Table) -> dict[str, str]:
     """The variables that the dialect's own system would set in the container. The daemon fills in the braces."""
     names = f"{request.memory_name} {request.compute_name}"
     if _COUNTED_MEMORY in names or (_COUNT_LABEL in labels and request.memory_mib):
+        size = table[_COUNTED_MEMORY].unit
+        unit = "MiB" if size == MIB else "GiB"
         return {
-            "ALIYUN_COM_GPU_MEM_CONTAINER": "{memory_gib}",
-            "ALIYUN_COM_GPU_MEM_POD": str(pod_mib >> 10),
-            "ALIYUN_COM_GPU_MEM_DEV": "{gpu_memory_gib}",
-            "ALIYUN_COM_GPU_MEM_UNIT": "GiB",
+            "ALIYUN_COM_GPU_MEM_CONTAINER": f"{{memory_{unit.lower()}}}",
+            "ALIYUN_COM_GPU_MEM_POD": str(pod_mib * MIB // size),
+            "ALIYUN_COM_GPU_MEM_DEV": f"{{gpu_memory_{unit.lower()}}}",
+            "ALIYUN_COM_GPU_MEM_UNIT": unit,
             "ALIYUN_COM_GPU_MEM_IDX": "{indexes}",
         }
     if "nvidia.com/" in names:
@@ -190,4 +198,7 @@ def _mib(name: str, unit: int, text: str, number: Fraction) -> int:
         return int(size // MIB)
     found = "less than 1MiB" if size < MIB else "more than 1TiB" if size > MAX_MEMORY_BYTES else "a fraction"
     counts, example = {1: ("bytes", "2Gi"), MIB: ("MiB", "2048"), GIB: ("GiB", "2")}[unit]
-    raise Refusal(f"{name}: {text} is {found}, since this name counts whole {counts}. For 2GiB, write {example}.")
+    fix = f"For 2GiB, write {example}."
+    if (name, unit) == (_COUNTED_MEMORY, GIB) and size > MAX_MEMORY_BYTES:
+        fix += f" A site that counts MiB sets device_plugin_resource_aliases: {{{name}: MiB}}."
+    raise Refusal(f"{name}: {text} is {found}, since this name counts whole {counts}. {fix}")

@@ -48,14 +48,14 @@ def cordons(annotations: Mapping[str, str]) -> dict[str, str]:
     return {key[len(CORDON_PREFIX) :]: text for key, text in annotations.items() if key.startswith(CORDON_PREFIX)}
 
 
-def for_daemon(pods: Iterable[GpuPod]) -> list[Json]:
+def for_daemon(pods: Iterable[GpuPod], table: dialects.Table = dialects.RESOURCES) -> list[Json]:
     """Caps always come from the limits. A grant only says which GPUs to try first."""
     return [
         {
             "uid": pod.uid,
             "namespace": pod.namespace,
             "name": pod.name,
-            "containers": {name: _claim(pod, name) for name in pod.requests},
+            "containers": {name: _claim(pod, name, table) for name in pod.requests},
         }
         for pod in sorted(pods, key=lambda pod: pod.uid)
     ]
@@ -99,11 +99,11 @@ def read(text: str | None) -> Report:
         raise Refusal(f"Its report is unreadable ({error!r:.200}). See the log of its device plugin.") from error
 
 
-def _claim(pod: GpuPod, name: str) -> Json:
+def _claim(pod: GpuPod, name: str, table: dialects.Table) -> Json:
     cards = [grant.card for grant in pod.grants.get(name, ())] or None
     turns = {container: request.to_json() for container, (owner, request) in pod.turns.items() if owner == name}
     pod_mib = sum(each.count * (each.memory_mib or 0) for each in pod.requests.values())
-    more = {"turns": turns, "env": dialects.supplied(pod.requests[name], pod_mib, pod.labels)}
+    more = {"turns": turns, "env": dialects.supplied(pod.requests[name], pod_mib, pod.labels, table)}
     return {
         "request": pod.requests[name].to_json(),
         "cards": cards,

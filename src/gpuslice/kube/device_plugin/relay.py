@@ -157,7 +157,7 @@ class Relay:
     def _status(self, listed: dict[str, pods.GpuPod] | None, holdings: Sequence[checkpoint.Holding]) -> Json:
         if listed is None:
             return client.call("status", self._socket_path)
-        claims = report.for_daemon(_with_adopted_cards(pod, holdings) for pod in listed.values())
+        claims = report.for_daemon((_with_adopted_cards(pod, holdings) for pod in listed.values()), self._table)
         if self._news and not self._last_listed.keys() <= listed.keys():
             # A refusal often ends its pod, whose count goes with this list.
             shares = client.call("status", self._socket_path)["shares"]
