@@ -26,4 +26,5 @@ class FilterModule:
         return {
             "source_plan": source_plan,
             "toolkit_plan": toolkit_plan,
+            "needs_no_cgroups": plan_toolkit.needs_no_cgroups,
         }

@@ -35,12 +35,9 @@ def test_a_docker_that_we_installed_and_never_turned_on_is_finished_and_the_oper
 
 
 @pytest.mark.parametrize(("mounts", "refused"), [("true", False), ("false", True)])
-def test_a_toolkit_that_would_give_a_share_no_gpu_is_named(bare, tmp_path, mounts, refused):
-    config = tmp_path / state_engines.TOOLKIT_CONFIG[1:]
-    config.parent.mkdir(parents=True)
+def test_a_toolkit_that_would_give_a_share_no_gpu_is_named(bare, mounts, refused):
     accept = "accept-nvidia-visible-devices"
-    config.write_text(f"{accept}-envvar-when-unprivileged = false\n{accept}-as-volume-mounts = {mounts}\n")
-    bare["engines"]["toolkit_is_closed"] = state_engines.toolkit_is_closed(Machine(tmp_path))
+    bare["toolkit"]["config"] = f"{accept}-envvar-when-unprivileged = false\n{accept}-as-volume-mounts = {mounts}\n"
     assert ("as-volume-mounts = true" in str(plan_engines.engine_problems(bare, "auto", "auto"))) is refused
     assert plan_engines.engine_problems(bare, "auto", "nvidia") == []
 

@@ -50,7 +50,7 @@ BARE = {
         "error": "",
         "works": False,
     },
-    "toolkit": {"works": False, "missing": ["nvidia-container-runtime"], "fails_on_cgroups": False},
+    "toolkit": {"works": False, "missing": ["nvidia-container-runtime"], "fails_on_cgroups": False, "config": ""},
     "card_users": [],
     "packages": {},
     "held": [],
@@ -88,7 +88,7 @@ def finished():
         cards=1,
         works=True,
     )
-    host["toolkit"] = {"works": True, "missing": [], "fails_on_cgroups": False}
+    host["toolkit"] = {"works": True, "missing": [], "fails_on_cgroups": False, "config": ""}
     host["held"] = [*DRIVER, *TOOLS, *TOOLKIT]
     host["packages"] = {**DRIVER, **TOOLS, **TOOLKIT, "linux-headers-6.1.0-37-amd64": "6.1.140-1"}
     host["packages"].update({"docker-registry": "2.8.2", "skopeo": "1.9.3"})

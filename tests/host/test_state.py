@@ -10,6 +10,7 @@ from ansible_collections.gpuslice.cluster.plugins.module_utils._host.machine imp
 from ansible_collections.gpuslice.cluster.plugins.module_utils._packages import apt_sources
 from ansible_collections.gpuslice.cluster.plugins.module_utils._power import state as state_power
 from ansible_collections.gpuslice.cluster.plugins.modules import host_state
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._engines import toolkit as plan_toolkit
 
 from tests.host.conftest import put
 
@@ -18,7 +19,7 @@ from tests.host.conftest import put
     ("processor", "cgroup_file", "setting", "fails"),
     [
         ("ppc64le", "cgroup.controllers", "#no-cgroups = true", True),
-        ("ppc64le", "cgroup.controllers", "no-cgroups = true", False),
+        ("ppc64le", "cgroup.controllers", "[nvidia-container-cli]\nno-cgroups = true", False),
         ("ppc64le", "devices/devices.list", "", False),
         ("x86_64", "cgroup.controllers", "", False),
     ],
@@ -29,7 +30,7 @@ def test_nvidias_hook_is_known_to_fail_on_power_with_cgroup_v2(
     monkeypatch.setattr(os, "uname", lambda: os.uname_result(("Linux", "", "", "", processor)))
     put(machine, f"/sys/fs/cgroup/{cgroup_file}", "")
     put(machine, state_driver.TOOLKIT_CONFIG, setting)
-    assert state_driver.toolkit(machine)["fails_on_cgroups"] is fails
+    assert plan_toolkit.needs_no_cgroups({"toolkit": state_driver.toolkit(machine)}) is fails
 
 
 def test_cards_are_told_from_their_other_functions_and_from_other_vendors(machine):

@@ -23,7 +23,7 @@ POD = {
 @pytest.fixture(autouse=True)
 def no_nodes_of_this_machine(tmp_path, monkeypatch):
     monkeypatch.setattr("gpuslice.oci.bundle.DEV", tmp_path)
-    monkeypatch.setattr("gpuslice.oci.naming.TOOLKIT_CONFIG", tmp_path / "config.toml")
+    monkeypatch.setattr("gpuslice.toolkit.CONFIG", tmp_path / "config.toml")
 
 
 def with_nodes(nodes, allowed, privileged=False):
@@ -84,6 +84,7 @@ def null_mount(name):
 MOUNTS_COUNT = "accept-nvidia-visible-devices-as-volume-mounts = true\n"
 SWARM_COUNTS = 'swarm-resource = "DOCKER_RESOURCE_GPU, MY_GPUS"\n'
 ANNOTATED = {"annotations": {"cdi.k8s.io/a": "example.com/nic=0,nvidia.com/gpu=1"}}
+MINE = {"annotations": {"mine/a": f"nvidia.com/gpu={B}"}}
 CTR_HOOK = {"path": "/usr/bin/containerd", "args": ["containerd", "oci-hook", "--", "/usr/bin/nvidia-container-cli"]}
 
 
@@ -92,7 +93,9 @@ CTR_HOOK = {"path": "/usr/bin/containerd", "args": ["containerd", "oci-hook", "-
     [
         ("", [], ANNOTATED, "1"),
         (MOUNTS_COUNT, [], {**ANNOTATED, **null_mount(A)}, "1"),
-        ('annotation-prefixes = [\n  "mine/",\n]', [], {"annotations": {"mine/a": f"nvidia.com/gpu={B}"}}, B),
+        ('[nvidia-container-runtime.modes.cdi]\nannotation-prefixes = [\n  "mine/",\n]', [], MINE, B),
+        ('nvidia-container-runtime.modes = {cdi.annotation-prefixes = ["mine/"]}', [], MINE, B),
+        ("[nvidia-ctk]\n" + MOUNTS_COUNT, [], null_mount(B), "0"),
         (MOUNTS_COUNT + SWARM_COUNTS, ["MY_GPUS=1"], null_mount(B), B),
         (MOUNTS_COUNT, [], null_mount("cdi/nvidia.com/gpu/1"), "1"),
         (MOUNTS_COUNT, [], null_mount("cdi/runtime.nvidia.com/gpu=1"), "1"),
@@ -125,6 +128,13 @@ def test_a_toolkit_that_ignores_the_variable_gets_the_gpus_as_mounts_or_the_shar
     mounts = grant(make_bundle(CAP, **null_mount(B)))["mounts"]
     listed = [mount["destination"] for mount in mounts if mount["source"] == "/dev/null"]
     assert listed == [f"/var/run/nvidia-container-devices/{A}"]
+
+
+@pytest.mark.parametrize(("text", "cause"), [("\nswarm-resource = X", "line 2"), ("swarm-resource = 1", "wrong type")])
+def test_a_broken_file_of_the_toolkit_is_named(make_bundle, tmp_path, text, cause):
+    (tmp_path / "config.toml").write_text(text)
+    with pytest.raises(Refusal, match=f"config.toml .*{cause}"):
+        oci.read(make_bundle(CAP))
 
 
 def test_a_pods_limit_in_a_containers_annotation_is_refused(make_bundle):

@@ -83,8 +83,7 @@ def toolkit(machine: Machine) -> Toolkit:
     # NVIDIA's hook reads a container's eBPF device filter and loads it again with more rules. On POWER the kernel has
     # added instructions to it, which it accepts from nobody else.
     fails = os.uname().machine == "ppc64le" and machine.exists("/sys/fs/cgroup/cgroup.controllers")
-    fails = fails and not re.search(r"(?m)^\s*no-cgroups\s*=\s*true", machine.text(TOOLKIT_CONFIG))
-    return {"works": not missing, "missing": missing, "fails_on_cgroups": fails}
+    return {"works": not missing, "missing": missing, "fails_on_cgroups": fails, "config": machine.text(TOOLKIT_CONFIG)}
 
 
 def card_users(machine: Machine) -> list[str]:

@@ -15,7 +15,6 @@ from .service import EngineError, Unit, changed_since_start, flags, read_text, r
 
 NVIDIA_HOOK = "nvidia-container-runtime-hook"
 CERTS_FOLDER = "/etc/containerd/certs.d"
-TOOLKIT_CONFIG = "/etc/nvidia-container-runtime/config.toml"
 
 
 def read() -> Engines:
@@ -28,7 +27,6 @@ def read() -> Engines:
         "docker": docker(docker_unit) if has_docker else None,
         "containerd": containerd(containerd_unit, has_docker) if has_containerd else None,
         "others": others(Machine()),
-        "toolkit_is_closed": toolkit_is_closed(Machine()),
         "unlisted_cards": devices.unlisted(Machine()),
         "trust": trust.state(has_docker, embedded is not None),
     }
@@ -40,12 +38,6 @@ def others(machine: Machine) -> list[str]:
         f"the snap {name}" for name in ("docker", "microk8s", "k8s") if machine.exists(f"/var/snap/{name}/current")
     ]
     return [*(name for name in ("crio", "k3s", "rke2", "k0s") if machine.which(name)), *snaps]
-
-
-def toolkit_is_closed(machine: Machine) -> bool:
-    """Whether NVIDIA's runtime takes an unprivileged container's GPUs neither from its variable nor from its mounts."""
-    said = re.findall(r"""(?m)^\s*["']?accept-nvidia-visible-devices-([\w-]+)\W+(\w+)""", machine.text(TOOLKIT_CONFIG))
-    return ("envvar-when-unprivileged", "false") in said and ("as-volume-mounts", "true") not in said
 
 
 def docker(unit: Unit) -> Docker:

@@ -42,7 +42,8 @@ class Driver(TypedDict):
 class Toolkit(TypedDict):
     works: bool
     missing: list[str]
-    fails_on_cgroups: bool
+    fails_on_cgroups: bool  # unless it is set to leave them alone
+    config: str  # its TOML, for which modules have no library
 
 
 class Power(TypedDict):
@@ -120,7 +121,6 @@ class Engines(TypedDict):
     containerd: Containerd | None
     rancher: str | None
     others: list[str]
-    toolkit_is_closed: bool
     unlisted_cards: dict[str, list[str]]
     trust: dict[str, Any] | None
 

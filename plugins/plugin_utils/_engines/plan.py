@@ -8,10 +8,10 @@ from typing import Any, Mapping, Optional
 
 from ...module_utils._engines import changes, containerd_apply, docker_config, record
 from ...module_utils._engines import registry as engine_registry
-from ...module_utils._engines.state import TOOLKIT_CONFIG
 from ...module_utils._host.footprint import RUNTIME_SHIM
 from ...module_utils._host.snapshot import Containerd, Docker, Host
 from ...module_utils._kube.kubelet import NVIDIAS, served_by
+from . import toolkit
 
 UNFINISHED = "/etc/gpuslice/docker-to-enable"  # Docker's rpms leave it off, and a run may end before it is turned on
 
@@ -130,12 +130,8 @@ def engine_problems(host: Host, choice: str, device_plugin: str) -> list[str]:
     """For a GPU host."""
     engines = host["engines"]
     is_nvidias = served_by(host["kubelet"]["plugin"], device_plugin) == NVIDIAS
-    if engines.get("toolkit_is_closed") and not is_nvidias:
-        return [
-            f"{TOOLKIT_CONFIG} has accept-nvidia-visible-devices-envvar-when-unprivileged = false, so NVIDIA's runtime "
-            "would give a share no GPU. Set accept-nvidia-visible-devices-as-volume-mounts = true there, and gpuslice "
-            "names the GPUs that way."
-        ]
+    if not is_nvidias and (problems := toolkit.settings_problems(host)):
+        return problems
     keeps_runtimes = device_plugin == "auto" and is_nvidias
     has_ours = any(engines.get(name) for name in ("docker", "containerd", "rancher"))
     if keeps_runtimes or has_ours or not engines.get("others") or needs_docker(host, choice, gpu=True):

@@ -7,6 +7,11 @@ from dataclasses import dataclass, field
 from ...module_utils._host.platforms import Platform, describe, upstream
 from ...module_utils._host.snapshot import Host
 from ...module_utils._packages.specs import SPEC, matches, rpm_order
+from .._payload import payload  # noqa: F401 - puts the collection's own Python on the path
+
+# isort: split
+from gpuslice.request import Refusal
+from gpuslice.toolkit import IGNORES_VARIABLE, parse
 
 # Before this release the toolkit was other packages, each with versions of its own.
 FIRST_AS_FOUR = "1.11.0"
@@ -64,6 +69,18 @@ def plan(host: Host, platform: Platform, version: str = "") -> ToolkitPlan:
         partial = next(iter(versions)) if len(versions) == 1 and not is_old else ""
         return ToolkitPlan(install=packages(platform, version or partial), may_remove=superseded, hold=names)
     return ToolkitPlan(problems=[problem])
+
+
+def settings_problems(host: Host) -> list[str]:
+    try:
+        settings = parse(host["toolkit"]["config"])
+    except Refusal as refusal:
+        return [str(refusal)]
+    return [] if settings.accepts_variable or settings.accepts_mounts else [IGNORES_VARIABLE]
+
+
+def needs_no_cgroups(host: Host) -> bool:
+    return host["toolkit"]["fails_on_cgroups"] and parse(host["toolkit"]["config"]).sets_cgroups
 
 
 def _has_newer_library(installed: dict[str, str]) -> bool:

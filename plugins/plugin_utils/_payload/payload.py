@@ -32,7 +32,7 @@ if str(SOURCE) not in sys.path:
 from gpuslice import __version__, native
 from gpuslice.native import BuildError as BuildError
 
-HOST_PACKAGES = ("nvidia-ml-py",)
+HOST_PACKAGES = ("nvidia-ml-py", "tomli")
 IMAGE_PACKAGES = ("grpclib", "protobuf", "kubernetes")
 IMAGE_FOLDER = "opt/gpuslice/python"
 DEFAULT_BASE_IMAGE = "docker.io/library/python:3.12-slim"

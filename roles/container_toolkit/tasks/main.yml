@@ -45,4 +45,4 @@
     - {regexp: '^\s*no-cgroups\s*=', line: no-cgroups = true}
   loop_control:
     label: "{{ item.line }}"
-  when: gpuslice_host.toolkit.fails_on_cgroups
+  when: gpuslice_host | gpuslice.cluster.needs_no_cgroups

@@ -27,7 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     settings, run_folder = config.load(arguments.config), arguments.run_folder.absolute()
-    leftover = Leftover(run_folder)
 
     def read() -> tuple[Ledger, Survey]:
         from gpuslice.daemon.monitor import Monitor  # slow to import, with NVML's bindings
@@ -37,13 +36,14 @@ def main(arguments: argparse.Namespace) -> int:
         survey = Monitor(Nvml(), Folders(run_folder / "shares").path).survey(ledger)
         return returning.with_room_kept(ledger, survey, settings, docker.will_start, time.monotonic()), survey
 
+    def library() -> Path:
+        return Path(arguments.library or native.artifact("libgpuslice.so")).absolute()
+
     container = oci.read(arguments.bundle)  # which refuses what only looks like a cap
     if not container.sees:
         return 0
     survey = read()[1]
-    oci.open_devices(arguments.bundle, lambda: survey.minors_of(container.sees))
     # A monitoring pod is needed most when a GPU has failed, and then runs without the library.
     with suppress(Refusal) if container.pod else nullcontext():
-        if settings.unmanaged != "allow" and (folder := leftover.folder(container.sees, survey, read, settings)):
-            oci.confine(arguments.bundle, folder, (arguments.library or native.artifact("libgpuslice.so")).absolute())
+        Leftover(run_folder).admit(arguments.bundle, container.sees, survey, read, settings, library)
     return 0

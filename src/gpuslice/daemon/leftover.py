@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Callable, Iterator, Sequence
 
-from gpuslice import pages
+from gpuslice import oci, pages
 from gpuslice.config import Config
 from gpuslice.daemon import books
 from gpuslice.daemon.books import Survey
@@ -66,10 +66,24 @@ class Leftover:
         self._path = self._folders.path(_NAME)
         self._strangers: dict[str, deque[tuple[float, int]]] = defaultdict(deque)  # by GPU: when, and their MiB
 
+    def admit(
+        self,
+        bundle: Path,
+        sees: Sequence[str],
+        survey: Survey,
+        read: Callable[[], tuple[Ledger, Survey]],
+        config: Config,
+        library: Callable[[], Path],
+    ) -> None:
+        """Edits the OCI bundle of a container that sees these GPUs."""
+        oci.open_devices(bundle, lambda: survey.minors_of(sees))
+        if config.unmanaged != "allow" and (folder := self.folder(sees, survey, read, config)):
+            oci.confine(bundle, folder, library())
+
     def folder(
         self, sees: Sequence[str], survey: Survey, read: Callable[[], tuple[Ledger, Survey]], config: Config
     ) -> Path | None:
-        """The folder for a container that sees these GPUs, or None if it is to run without the library."""
+        """The folder for such a container, or None if it is to run without the library."""
         if not _can_confine(sees, survey):
             return None
         with self._turn():

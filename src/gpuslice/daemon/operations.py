@@ -111,11 +111,9 @@ class Operations:
             )
         else:
             if container.sees:
-                oci.open_devices(bundle, lambda: survey.minors_of(container.sees))
-            if container.sees and host.config.unmanaged != "allow":
-                folder = host.leftover.folder(container.sees, survey, lambda: (host.ledger, survey), host.config)
-                if folder:
-                    oci.confine(bundle, folder, self._library())
+                host.leftover.admit(
+                    Path(bundle), container.sees, survey, lambda: (host.ledger, survey), host.config, self._library
+                )
             return self._unmanaged(message)
 
         holder = holder and replace(holder, life=life)

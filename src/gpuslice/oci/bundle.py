@@ -13,6 +13,7 @@ from gpuslice.oci import edit, libc, naming, rootfs, selinux
 from gpuslice.oci.container import Container, Glance, describe, glance_at
 from gpuslice.oci.spec import NVIDIA_MAJOR, Spec, destination, entries, environment
 from gpuslice.request import Refusal
+from gpuslice.toolkit import read as read_toolkit
 
 MAX_CONFIG_BYTES = 16 * 1024 * 1024
 DEV = Path("/dev")
@@ -22,11 +23,11 @@ _NVIDIA_VENDOR = "0x10de"
 
 def read(bundle: str | Path, minors: Mapping[str, int] | None = None) -> Container:
     """What the bundle asks for. `minors` gives N of /dev/nvidiaN for each UUID; it need not be the GPU's index."""
-    return describe(_load(Path(bundle)), minors or {}, naming.read_toolkit())
+    return describe(_load(Path(bundle)), minors or {}, read_toolkit())
 
 
 def glance(bundle: str | Path) -> Glance:
-    return glance_at(_load(Path(bundle)), naming.read_toolkit())
+    return glance_at(_load(Path(bundle)), read_toolkit())
 
 
 def grant(
@@ -38,7 +39,7 @@ def grant(
     variables: Mapping[str, str] | None = None,
 ) -> None:
     """Give the container `cards`, by UUID, and no others: capped by the share in `folder`, or whole without one."""
-    bundle, toolkit = Path(bundle), naming.read_toolkit()
+    bundle, toolkit = Path(bundle), read_toolkit()
     spec = naming.with_mounted_list(naming.with_only_variable(_load(bundle), toolkit), toolkit, cards)
     if folder is not None:
         libc.check(_image(bundle, spec))
@@ -56,7 +57,7 @@ def confine(bundle: str | Path, folder: str | Path, library: str | Path) -> None
 
 def open_devices(bundle: str | Path, minors: Callable[[], Iterable[int]]) -> None:
     """Tell the engine of the GPUs that a container with no share names, so that it can open them for good."""
-    if naming.read_toolkit().accepts_variable:
+    if read_toolkit().accepts_variable:
         spec = _load(Path(bundle))
         nodes = [*((NVIDIA_MAJOR, minor) for minor in minors()), *_control_nodes(spec)]
         _write(Path(bundle), edit.with_device_rules(spec, nodes), None, "")

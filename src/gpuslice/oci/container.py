@@ -11,6 +11,7 @@ from gpuslice.oci import naming
 from gpuslice.oci.edit import SHARE
 from gpuslice.oci.spec import Spec, card_minor, destination, entries, environment, reaches_every_card
 from gpuslice.request import ALL, Refusal, Request
+from gpuslice.toolkit import Toolkit
 from gpuslice.units import spelled
 
 _CRI = "io.kubernetes.cri."
@@ -40,7 +41,7 @@ class Container:
     memory_limit: int = 0  # of host memory, in bytes; 0 for none
 
 
-def describe(spec: Spec, minors: Mapping[str, int], toolkit: naming.Toolkit) -> Container:
+def describe(spec: Spec, minors: Mapping[str, int], toolkit: Toolkit) -> Container:
     env, pod = environment(spec), _pod(spec)
     name = str(spec.get("hostname", ""))
     named = naming.named(spec, toolkit)
@@ -72,7 +73,7 @@ class Glance(NamedTuple):
     name: str
 
 
-def glance_at(spec: Spec, toolkit: naming.Toolkit) -> Glance:
+def glance_at(spec: Spec, toolkit: Toolkit) -> Glance:
     env, pod = environment(spec), _pod(spec)
     asks = env.get("GPUSLICE_POD") == "1" if pod else dialects.asks(env)
     sees = dialects.visible_cards(env, naming.named(spec, toolkit)) or _device_cards(spec, {})

@@ -3,48 +3,15 @@
 from __future__ import annotations
 
 import posixpath
-import re
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Iterator, Sequence
 
 from gpuslice.dialects import VISIBLE, Named, named_by_variable
 from gpuslice.oci.spec import Spec, destination, entries, environment
 from gpuslice.request import Refusal
+from gpuslice.toolkit import CDI_PREFIX, IGNORES_VARIABLE, Toolkit
 from gpuslice.units import CDI_KIND
 
-TOOLKIT_CONFIG = Path("/etc/nvidia-container-runtime/config.toml")
 MOUNTS = "/var/run/nvidia-container-devices"
-_CDI_PREFIX = "cdi.k8s.io/"
-
-
-@dataclass(frozen=True)
-class Toolkit:
-    """The settings of NVIDIA's toolkit that add a way, or take one away."""
-
-    accepts_variable: bool = True  # in a container that is not privileged
-    accepts_mounts: bool = False
-    swarm_variables: tuple[str, ...] = ()
-    annotation_prefixes: tuple[str, ...] = (_CDI_PREFIX,)
-
-
-def read_toolkit() -> Toolkit:
-    """Python 3.8 has no TOML reader, and each of these keys occurs in one table only."""
-    try:
-        text = re.sub("#.*", "", TOOLKIT_CONFIG.read_text(encoding="utf-8-sig", errors="replace"))
-    except FileNotFoundError:
-        return Toolkit()
-
-    def words(key: str) -> tuple[str, ...]:
-        match = re.search(rf"""^[ \t]*["']?{key}["']?[ \t]*=[ \t]*(\[[^]]*]|.*)""", text, re.MULTILINE)
-        return tuple(re.findall(r"""[^][\s,"']+""", match[1])) if match else ()
-
-    return Toolkit(
-        accepts_variable=words("accept-nvidia-visible-devices-envvar-when-unprivileged") != ("false",),
-        accepts_mounts=words("accept-nvidia-visible-devices-as-volume-mounts") == ("true",),
-        swarm_variables=words("swarm-resource"),
-        annotation_prefixes=words("annotation-prefixes") or (_CDI_PREFIX,),
-    )
 
 
 def named(spec: Spec, toolkit: Toolkit) -> Named | None:
@@ -75,7 +42,7 @@ def with_only_variable(spec: Spec, toolkit: Toolkit) -> Spec:
         spec["annotations"] = {
             key: value
             for key, value in spec["annotations"].items()
-            if _CDI_PREFIX not in key and not key.startswith(toolkit.annotation_prefixes)
+            if CDI_PREFIX not in key and not key.startswith(toolkit.annotation_prefixes)
         }
     if spec.get("hooks"):
         spec["hooks"] = {
@@ -89,10 +56,7 @@ def with_mounted_list(spec: Spec, toolkit: Toolkit, cards: Sequence[str]) -> Spe
     if toolkit.accepts_variable or not cards or "CAP_SYS_ADMIN" in entries(spec, "process", "capabilities", "bounding"):
         return spec
     if not toolkit.accepts_mounts:
-        raise Refusal(
-            f"{TOOLKIT_CONFIG} has accept-nvidia-visible-devices-envvar-when-unprivileged = false, so the container "
-            "would get no GPU. Set accept-nvidia-visible-devices-as-volume-mounts = true there."
-        )
+        raise Refusal(IGNORES_VARIABLE)
     mounts = [
         {"destination": f"{MOUNTS}/{uuid}", "type": "bind", "source": "/dev/null", "options": ["bind", "ro"]}
         for uuid in cards
