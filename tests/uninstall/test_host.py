@@ -338,3 +338,7 @@ def test_containers_of_ctr_and_nerdctl_that_ask_for_a_share_are_found(host):
     write(host.root / "bin/ctr", f"#!/bin/sh\n{script}", 0o755)
     asking = [f"{name} in containerd's namespace team" for name in ("GPUSLICE_MEMORY=1g", "GPU_IDX=0")]
     assert uninstall_state._asking(host.machine) == asking
+
+    write(host.root / "bin/ctr", "#!/bin/sh\necho context deadline exceeded >&2; exit 1", 0o755)
+    with pytest.raises(ValueError, match="deadline exceeded"):
+        uninstall_state._asking(host.machine)

@@ -19,7 +19,7 @@ from .._engines.record import Record
 from .._engines.service import EngineError, read_unit
 from .._host import footprint
 from .._host.footprint import BUNDLE_SETTINGS, RUNTIME_SHIM, UNITS
-from .._host.machine import Machine
+from .._host.machine import NOT_RUN, Machine
 from .._packages import origin as package_origin
 from .._packages.specs import PackageError
 from .._packages.step import manager_of
@@ -137,7 +137,7 @@ def _engines(machine: Machine) -> dict[str, Any]:
     if _has_record(machine, engine_trust.RECORD):
         engines.append("trust")
     is_ours = bool(engines) or machine.exists("/opt/gpuslice") or machine.exists(RUNTIME_SHIM)
-    answers = is_ours and (unit.running or embedded)
+    answers = is_ours and (embedded.unit.running if embedded else unit.running)
     return {
         "engines": engines,
         "handler_goes": handler_goes,
@@ -162,9 +162,16 @@ def _our_images(machine: Machine) -> list[str]:
 
 def _asking(machine: Machine) -> list[str]:
     """The containers of ctr and nerdctl that ask for a share. Docker and the kubelet each have their own namespace."""
+
+    def listed(kind: str, namespace: str = "k8s.io") -> list[str]:
+        done = machine.run(*ctr(namespace), kind, "list", "-q")
+        if done.status not in (0, NOT_RUN):
+            raise ValueError(f"{done.failure('ctr', kind, 'list')} Run again when containerd answers.")
+        return done.text.split()
+
     found = []
-    for namespace in sorted(set(machine.run(*ctr(), "namespaces", "list", "-q").text.split()) - {"k8s.io", "moby"}):
-        for name in machine.run(*ctr(namespace), "containers", "list", "-q").text.split():
+    for namespace in sorted(set(listed("namespaces")) - {"k8s.io", "moby"}):
+        for name in listed("containers", namespace):
             spec = json.loads(machine.run(*ctr(namespace), "containers", "info", "--spec", name).text or "{}")
             if asks_share(spec.get("process", {}).get("env", ())):
                 found.append(f"{name} in containerd's namespace {namespace}")
