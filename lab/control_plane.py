@@ -58,7 +58,7 @@ class ControlPlane:
             ["--bind-address=127.0.0.1", f"--secure-port={self._port}", f"--cert-dir={self._authority.parent}"],
             ["--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none", "--authorization-mode=RBAC"],
             [f"--service-account-key-file={key}", f"--service-account-signing-key-file={key}"],
-            ["--service-account-issuer=lab", "--service-cluster-ip-range=10.96.0.0/16"],
+            ["--service-account-issuer=lab", "--service-cluster-ip-range=10.96.0.0/16", "--allow-privileged"],
             ["--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"],  # both need a controller manager
         )
         server = {"server": f"https://127.0.0.1:{self._port}", "certificate-authority": str(self._authority)}

@@ -226,7 +226,8 @@ def test_the_operators_toolkit_is_switched_off_only_on_the_nodes_that_are_taken_
     theirs = {"gpuslice_host": {"kubelet": {"plugin": "nvidia"}}}
     hosts = {name: {**theirs, "gpuslice_device_plugin": "gpuslice"} for name in ("taken", "failed")} | {"kept": theirs}
     [patch] = kube_nodes.toolkit_plan(nodes, list(hosts), hosts, ["taken", "kept"])["patches"]
-    assert patch["metadata"] == {"name": "taken", "labels": {kube_nodes.TOOLKIT_LABEL: "false"}}
+    marks = {"labels": {kube_nodes.TOOLKIT_LABEL: "false"}, "annotations": {kube_nodes.HOST_ANNOTATION: "taken"}}
+    assert patch["metadata"] == {"name": "taken", **marks}
 
 
 def plugin_pod(image, node="a", path="/var/lib/kubelet/device-plugins/", owner="set"):

@@ -18,6 +18,8 @@ from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.trials im
     MemoryTrial,
 )
 
+from gpuslice import pages
+
 COMPUTE = ComputeTrial(30, 6)
 
 
@@ -260,6 +262,7 @@ def test_a_container_with_no_cap_must_get_what_a_share_leaves(run, engine, statu
     assert reserved == [["--gpu=GPU-0", "--memory=37952MiB"]]
     status["cards"] *= 9
     assert verdicts(run(LeftoverTrial())) == ["skipped"] * 2
+    assert LeftoverTrial.most_cards == pages.MAX_CARDS
 
 
 @pytest.mark.parametrize(

@@ -69,14 +69,14 @@ def plan(
                 found["own"][name] = "nvidia-device-plugin"
             if after == OURS and (now == NVIDIAS or labels.get(SWITCH_LABEL) == "true"):
                 found["taken"].append(name)
-                found["stops"].append(_patch(name, labels={NVIDIA_LABEL: None, SWITCH_LABEL: "false"}))
+                found["stops"].append(_patch(name, owner, {NVIDIA_LABEL: None, SWITCH_LABEL: "false"}))
             elif (now, after) == (OURS, NVIDIAS):
                 found["given"][name] = owner
                 # Else a run that ends here leaves what looks like a node with the operator's own plugin.
-                found["stops"].append(_patch(name, labels={NODE_LABEL: None, NVIDIA_LABEL: "pending"}))
+                found["stops"].append(_patch(name, owner, {NODE_LABEL: None, NVIDIA_LABEL: "pending"}))
         differs = {key: labels.get(key) for key in wanted} != wanted or _annotated_host(node) != owner
         if differs and owner in active:
-            found["patches"].append(_patch(name, labels=wanted, annotations={HOST_ANNOTATION: owner}))
+            found["patches"].append(_patch(name, owner, wanted))
         usable += bool(wanted[NODE_LABEL] or is_control_plane(node)) and _takes_our_pods(node, tolerated)
     engines = {
         ((node.get("status") or {}).get("nodeInfo") or {}).get("containerRuntimeVersion", "")
@@ -101,7 +101,8 @@ def toolkit_plan(
     own = plan(nodes, hosts, hostvars, active)["own"]
     switches = {_name(node): _meta(node, "labels").get(TOOLKIT_LABEL) for node in nodes}
     ours = [name for name, part in own.items() if part == "device-plugin" and switches[name]]
-    patches = [_patch(name, labels={TOOLKIT_LABEL: "false"}) for name in ours if switches[name] != "false"]
+    owners = _owners(nodes, {host: hostvars[host] for host in hosts})
+    patches = [_patch(name, owners[name], {TOOLKIT_LABEL: "false"}) for name in ours if switches[name] != "false"]
     return {"nodes": ours, "patches": patches}
 
 
@@ -209,8 +210,10 @@ def _tolerates(toleration: Json, taint: Json) -> bool:
     )
 
 
-def _patch(name: str, **fields: Mapping[str, str | None]) -> Json:
-    return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, **fields}}
+def _patch(name: str, host: str | None, labels: Mapping[str, str | None]) -> Json:
+    """Each one marks the node, so that an uninstall finds it wherever the run has ended."""
+    metadata = {"name": name, "labels": labels, "annotations": {HOST_ANNOTATION: host}}
+    return {"apiVersion": "v1", "kind": "Node", "metadata": metadata}
 
 
 def _annotated_host(node: Json) -> str | None:
