@@ -95,6 +95,7 @@ def _write_files(host: Host, lab: Scenario) -> None:
         "cgroup_driver": "systemd" if host.system.qemu else "cgroupfs",
         "runc": RUNC_WITH_SYSTEMD if host.system.qemu else "",
         "shared_kernel": str(not host.system.qemu).lower(),
+        "selinux": str(host.system.selinux).lower(),
         "arch": host.system.port.debian,
         "mirror": MIRROR,
         "archive": host.system.port.name("debian"),

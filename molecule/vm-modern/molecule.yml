@@ -1,5 +1,5 @@
 ---
-# Emulated hosts with Debian 13, cgroup v2 and the systemd driver: gpu1 is a node under AppArmor, gpu2 has SELinux.
+# Emulated hosts with Debian 13, cgroup v2 and the systemd driver: the node gpu1 has AppArmor, and gpu2 SELinux.
 scenario:
   name: vm-modern
   test_sequence: [destroy, create, converge, idempotence, verify, destroy]
