@@ -10,6 +10,7 @@ import pytest
 from lab.control_plane import control_plane
 from lab.shell import LabError
 from tests.host.test_roles import ansible
+from tests.kube.test_real_role import define
 from tests.kube.test_real_scheduler import Site
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -91,14 +92,10 @@ def test_a_notebook_finds_room_and_is_not_left_down_by_a_size_that_it_cannot_hav
 
 
 def test_the_operators_toolkit_is_switched_off_and_its_namespace_is_known(site, tmp_path):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    kind = {"group": "nvidia.com", "scope": "Cluster", "names": {"kind": "ClusterPolicy", "plural": "clusterpolicies"}}
-    kind["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
-    definition = {"metadata": {"name": "clusterpolicies.nvidia.com"}, "spec": kind}
-    site.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+    define(site.plane, "nvidia.com", "ClusterPolicy", "clusterpolicies", "Cluster")
     policy = {"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": {"name": "cluster-policy"}}
     policy["status"] = {"namespace": "theirs"}
-    site.plane.until("the kind is served", lambda: site.call("POST", "/apis/nvidia.com/v1/clusterpolicies", policy))
+    site.call("POST", "/apis/nvidia.com/v1/clusterpolicies", policy)
 
     say = {
         "ansible.builtin.debug": {"msg": "{{ inventory_hostname }} exempts {{ _device_plugin_operator_namespaces[0] }}"}

@@ -43,6 +43,16 @@ def install(folder, kubeconfig, *options):
     return " ".join(run.stdout.split())
 
 
+def define(plane, group, kind, plural, scope):
+    """Another project's kind of object, with any fields."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {"group": group, "scope": scope, "names": {"kind": kind, "plural": plural}}
+    spec["versions"] = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    definition = {"metadata": {"name": f"{plural}.{group}"}, "spec": spec}
+    plane.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+    plane.until("the kind is served", lambda: plane.call("GET", f"/apis/{group}/v1")["resources"])
+
+
 def test_a_second_run_changes_nothing_and_a_third_fixes_what_was_changed(tmp_path, node):
     with control_plane(tmp_path) as plane:
         one = node("one")
@@ -114,3 +124,24 @@ def test_verification_finds_a_hosts_node_by_its_cards_whatever_its_name(tmp_path
         ]
         assert ["no node" in row.why for row in found] == [False, False, True]
         assert plane.call("GET", "/api/v1/pods")["items"] == []
+
+
+def test_a_service_monitor_comes_with_its_kind_and_leads_to_the_plugins_port_and_token(tmp_path, node):
+    with control_plane(tmp_path) as plane:
+        one = node("one")
+        del one["metadata"]["uid"], one["metadata"]["resourceVersion"]
+        plane.call("POST", "/api/v1/nodes", one)
+        define(plane, "monitoring.coreos.com", "ServiceMonitor", "servicemonitors", "Namespaced")
+        output = install(tmp_path, json.loads(plane.kubeconfig.read_text()))
+        assert "failed=0" in output and "unknown field" not in output, output
+
+        spec = plane.call("GET", f"/apis/monitoring.coreos.com/v1{OURS}/servicemonitors/gpuslice-metrics")["spec"]
+        selector = ",".join(map("=".join, spec["selector"]["matchLabels"].items()))
+        [service] = plane.call("GET", f"/api/v1{OURS}/services?labelSelector={selector}")["items"]
+        [endpoint], [port] = spec["endpoints"], service["spec"]["ports"]
+        plugin = plane.call("GET", f"/apis/apps/v1{OURS}/daemonsets/gpuslice-device-plugin")["spec"]["template"]
+        assert endpoint["port"] == port["name"]
+        assert f"--port={port['targetPort']}" in plugin["spec"]["containers"][0]["command"]
+        assert service["spec"]["selector"].items() <= plugin["metadata"]["labels"].items()
+        token = endpoint["authorization"]["credentials"]
+        assert plane.call("GET", f"/api/v1{OURS}/secrets/{token['name']}")["data"][token["key"]]
