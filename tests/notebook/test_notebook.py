@@ -3,7 +3,8 @@ import os
 
 import pytest
 from ansible_collections.gpuslice.cluster.plugins.action.notebook_ready import obstacle
-from ansible_collections.gpuslice.cluster.plugins.filter import notebook as plan
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._notebook import docker, settings
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._notebook.pod import HOST_ANNOTATION, place
 
 from tests.host.test_roles import ansible
 from tests.kube.conftest import node  # noqa: F401
@@ -11,7 +12,7 @@ from tests.kube.conftest import node  # noqa: F401
 
 def wanted(**changes):
     usual = {"user": "ada", "image": "lab/jupyter:1", "memory": "3GiB", "compute": 25, "port": 0, "public": True}
-    return plan.notebook(**usual | changes)
+    return settings.notebook(**usual | changes)
 
 
 def listed(container, name="notebook-ada", status="Up 2 hours"):
@@ -42,20 +43,20 @@ def test_compute_may_be_left_uncapped(compute):
 
 
 def test_the_hash_changes_only_with_the_password():
-    first = plan.config("", "correct horse")
+    first = settings.config("", "correct horse")
     assert "correct horse" not in first
-    assert plan.config(first, "correct horse") == plan.config(first, "") == first
-    assert plan.config(first, "battery staple") != first
-    assert "argon2:$argon2id$" in plan.config('{"IdentityProvider": {"hashed_password": ""}}', "")
+    assert settings.config(first, "correct horse") == settings.config(first, "") == first
+    assert settings.config(first, "battery staple") != first
+    assert "argon2:$argon2id$" in settings.config('{"IdentityProvider": {"hashed_password": ""}}', "")
 
 
 def test_a_container_is_replaced_only_on_a_change_and_keeps_its_port():
-    other = listed(plan.container(wanted(user="bob"), [], "/f", "c"), "notebook-bob")
-    first = plan.container(wanted(), [other], "/f", "c")
+    other = listed(docker.container(wanted(user="bob"), [], "/f", "c"), "notebook-bob")
+    first = docker.container(wanted(), [other], "/f", "c")
     assert (first["port"], [command[0] for command in first["commands"]]) == (8889, ["run"])
 
     def verbs(settings, configuration="c", **state):
-        found = plan.container(settings, [listed(first, **state)], "/f", configuration)
+        found = docker.container(settings, [listed(first, **state)], "/f", configuration)
         assert found["port"] == 8889
         return [command[0] for command in found["commands"]]
 
@@ -69,7 +70,7 @@ def placed(node, running=None, storage_class="", named="", **changes):  # noqa: 
     shares = ([(0, 38912, None)], [(0, 30720, None), (0, 3072, "ada")], [])
     nodes = [node(f"n{number}", 1, shares=each) for number, each in enumerate(shares, 1)]
     for number, each in enumerate(nodes, 1):
-        each["metadata"]["annotations"][plan.HOST_ANNOTATION] = f"gpu{number}"
+        each["metadata"]["annotations"][HOST_ANNOTATION] = f"gpu{number}"
     nodes[2]["spec"] = {"taints": [{"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}]}
     terms = {"nodeSelectorTerms": [{"matchFields": [{"values": [running]}]}]}
     spec = {
@@ -78,7 +79,7 @@ def placed(node, running=None, storage_class="", named="", **changes):  # noqa: 
     }
     found = {"deployment": running and {"spec": {"template": {"spec": spec}}}, "nodes": nodes}
     found["pods"] = [{"metadata": {"uid": "uid-ada"}}] if running else []
-    result = plan.place(wanted(compute=0, **changes), found, ["gpu1", "gpu2", "gpu3"], storage_class, named)
+    result = place(wanted(compute=0, **changes), found, ["gpu1", "gpu2", "gpu3"], storage_class, named)
     return result["problem"] or (result["node"], result["host"])
 
 

@@ -1,0 +1,1 @@
+"""Notebooks on a share. Private to this collection."""
