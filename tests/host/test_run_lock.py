@@ -10,7 +10,7 @@ import pytest
 from ansible_collections.gpuslice.cluster.plugins.module_utils._host import leftovers, run_lock
 
 from tests.host.own_host import OwnHost
-from tests.host.test_roles import ROOT
+from tests.host.test_roles import ROOT, ansible
 
 
 @pytest.fixture
@@ -69,6 +69,18 @@ def test_a_run_keeps_its_host_between_tasks_and_a_killed_one_does_not(tmp_path):
         finally:
             first.kill()
             (tmp_path / "go").touch()
+
+
+def test_the_shell_of_a_delegated_task_opens_the_connection_to_the_delegate(tmp_path):
+    (tmp_path / "ssh").write_text(f'#!/bin/sh\necho "$@" | grep -o "at-[a-z]*" >> {tmp_path}/asked; exit 255\n')
+    (tmp_path / "ssh").chmod(0o755)
+    variables = {"ansible_host": "{{ ip }}", "ansible_ssh_executable": str(tmp_path / "ssh")}
+    hosts = {name: {"ip": f"at-{name}"} for name in ("node", "registry")}
+    (tmp_path / "hosts.json").write_text(json.dumps({"all": {"hosts": hosts, "vars": variables}}))
+    tasks = [{"gpuslice.cluster.run_lock": {}, "delegate_to": "registry"}]
+    (tmp_path / "play.yml").write_text(json.dumps([{"hosts": "node", "gather_facts": False, "tasks": tasks}]))
+    ansible("ansible-playbook", "-i", tmp_path / "hosts.json", tmp_path / "play.yml")
+    assert set((tmp_path / "asked").read_text().split()) == {"at-registry"}
 
 
 def test_a_module_with_secrets_removes_the_file_that_brought_them(tmp_path):

@@ -70,5 +70,6 @@ def _greeted(command: Sequence[Any]) -> Shell:
 
 def _over_ssh(connection: Any, shell: Sequence[str]) -> list[Any]:
     program = connection.get_option("ssh_executable")
+    connection.host = connection.get_option("host") or connection.host  # as Ansible does: the task may be delegated
     whole = connection._build_command(program, "ssh", connection.host, f"exec {shlex.join(shell)}")
     return [program, "-o", "BatchMode=yes", "-T", *whole[whole.index(os.fsencode(program)) + 1 :]]
