@@ -92,3 +92,10 @@ def test_a_missing_package_is_named_with_its_fix(monkeypatch):
     monkeypatch.setattr(payload, "IMAGE_PACKAGES", ("absent-package",))
     with pytest.raises(native.BuildError, match=r"lacks the Python package absent-package\. Run: .* pip install -r"):
         payload.image_tag("base")
+
+
+def test_a_release_has_nothing_that_tells_of_the_controllers_python():
+    with tarfile.open(payload.release("x86_64", "/usr/bin/python3").archive) as archive:
+        files = {each.name: archive.extractfile(each).read() for each in archive if each.isfile()}
+    assert any(name.endswith("/tomli/_parser.py") for name in files)
+    assert [name for name, data in files.items() if re.search(rb"cp3\d+-|__mypyc", data)] == []

@@ -36,6 +36,8 @@ HOST_PACKAGES = ("nvidia-ml-py", "tomli")
 IMAGE_PACKAGES = ("grpclib", "protobuf", "kubernetes")
 IMAGE_FOLDER = "opt/gpuslice/python"
 DEFAULT_BASE_IMAGE = "docker.io/library/python:3.12-slim"
+# They differ with the controller's Python and processor, and a release's name must not.
+_OF_THIS_INSTALL = ("RECORD", "INSTALLER", "REQUESTED", "WHEEL", "direct_url.json", "top_level.txt")
 
 LAUNCHER = """#!{python} -I
 import os
@@ -115,7 +117,7 @@ def _package_files(packages: Iterable[importlib.metadata.Distribution]) -> dict[
         if package.files is None:
             raise BuildError(f"{package.name} was installed without a list of its files. Install it with pip.")
         for path in package.files:
-            local = path.parts[0] == ".." or path.name in ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json")
+            local = path.parts[0] == ".." or path.name in _OF_THIS_INSTALL
             if not local and path.suffix not in (".so", ".pyc", ".pyi"):
                 files[str(path)] = path.read_binary()
     return files
