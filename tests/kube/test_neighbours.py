@@ -149,6 +149,11 @@ def test_a_site_whose_plugin_counted_mib_keeps_its_manifests(pod):
     assert claim["request"]["memory_mib"] == 16276
     assert [claim["env"][f"ALIYUN_COM_GPU_MEM_{name}"] for name in ("POD", "UNIT")] == ["16276", "MiB"]
 
+    table = dialects.with_aliases({"example.com/vram": "aliyun.com/gpu-mem", "aliyun.com/gpu-mem": "MiB"})
+    assert dialects.from_limits({"example.com/vram": "512"}, table).memory_mib == 512
+    with pytest.raises(Refusal, match="write MiB or GiB"):
+        dialects.with_aliases({"aliyun.com/gpu-mem": "Mi"})
+
 
 def node_patch(labels=None, annotations=None, **status):
     cards = [{"name": "NVIDIA A100-SXM4-40GB", "total_memory_mib": 40960, "healthy": True}] * 2

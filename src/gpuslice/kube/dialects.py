@@ -65,15 +65,17 @@ def with_aliases(aliases: Mapping[str, str]) -> Table:
 
     Alibaba's plugin can be set to count MiB. So its name for memory may stand for "MiB".
     """
-    if aliases.get(_COUNTED_MEMORY) == "MiB":
-        others = {alias: name for alias, name in aliases.items() if alias != _COUNTED_MEMORY}
-        return {**with_aliases(others), _COUNTED_MEMORY: Resource("memory_mib", MIB)}
+    aliases = dict(aliases)
+    unit = aliases.pop(_COUNTED_MEMORY, "GiB")
+    if unit not in ("MiB", "GiB"):
+        raise Refusal(f"{_COUNTED_MEMORY} stands for {unit!r}. It can only stand for its unit: write MiB or GiB.")
+    table = {**RESOURCES, _COUNTED_MEMORY: Resource("memory_mib", MIB if unit == "MiB" else GIB)}
     for alias, name in aliases.items():
         if alias in RESOURCES or alias in INERT or not _NAME.fullmatch(alias):
             raise Refusal(f"{alias!r} cannot be an alias. Use a new name with a domain, such as example.com/vram.")
         if name not in RESOURCES:
             raise Refusal(f"The alias {alias} means {name!r}, which is unknown. Use one of: {', '.join(RESOURCES)}.")
-    return {**RESOURCES, **{alias: RESOURCES[name] for alias, name in aliases.items()}}
+    return {**table, **{alias: table[name] for alias, name in aliases.items()}}
 
 
 def share_names(table: Table) -> list[str]:
