@@ -27,4 +27,5 @@ class FilterModule:
             "source_plan": source_plan,
             "toolkit_plan": toolkit_plan,
             "needs_no_cgroups": plan_toolkit.needs_no_cgroups,
+            "with_no_cgroups": plan_toolkit.with_no_cgroups,
         }

@@ -33,6 +33,21 @@ def test_nvidias_hook_is_known_to_fail_on_power_with_cgroup_v2(
     assert plan_toolkit.needs_no_cgroups({"toolkit": state_driver.toolkit(machine)}) is fails
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "[nvidia-container-cli]\n#no-cgroups = false\nload-kmods = true\n\n[nvidia-ctk]\nno-cgroups = true\n",
+        "[nvidia-container-cli]\r\nno-cgroups = false # ours\r\n",
+        "nvidia-container-cli.load-kmods = true\n[nvidia-ctk]\n",
+    ],
+)
+def test_no_cgroups_is_set_in_any_layout_and_the_comments_stay(text):
+    edited = plan_toolkit.with_no_cgroups(text)
+    assert not plan_toolkit.parse(edited).sets_cgroups
+    assert [edited.count(part) for part in ("#", "load-kmods")] == [text.count(part) for part in ("#", "load-kmods")]
+
+
 def test_cards_are_told_from_their_other_functions_and_from_other_vendors(machine):
     devices = {
         "0000:81:00.0": ("0x10de", "0x030200", "-1"),

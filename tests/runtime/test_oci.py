@@ -135,6 +135,7 @@ def test_a_broken_file_of_the_toolkit_is_named(make_bundle, tmp_path, text, caus
     (tmp_path / "config.toml").write_text(text)
     with pytest.raises(Refusal, match=f"config.toml .*{cause}"):
         oci.read(make_bundle(CAP))
+    assert oci.glance(make_bundle(CAP)).asks
 
 
 def test_a_pods_limit_in_a_containers_annotation_is_refused(make_bundle):

@@ -8,15 +8,17 @@ from ...module_utils._host.platforms import Platform, describe, upstream
 from ...module_utils._host.snapshot import Host
 from ...module_utils._packages.specs import SPEC, matches, rpm_order
 from .._payload import payload  # noqa: F401 - puts the collection's own Python on the path
+from .containerd_toml import TomlFile
 
 # isort: split
 from gpuslice.request import Refusal
-from gpuslice.toolkit import IGNORES_VARIABLE, parse
+from gpuslice.toolkit import CONFIG, IGNORES_VARIABLE, parse
 
 # Before this release the toolkit was other packages, each with versions of its own.
 FIRST_AS_FOUR = "1.11.0"
 # What the four packages took the place of. nvidia-docker2 is not among them: it owns Docker's daemon.json.
 SUPERSEDED = ("nvidia-container-runtime", "nvidia-container-runtime-hook")
+_CLI = "nvidia-container-cli"
 
 
 @dataclass
@@ -81,6 +83,11 @@ def settings_problems(host: Host) -> list[str]:
 
 def needs_no_cgroups(host: Host) -> bool:
     return host["toolkit"]["fails_on_cgroups"] and parse(host["toolkit"]["config"]).sets_cgroups
+
+
+def with_no_cgroups(config: str) -> str:
+    file = TomlFile(str(CONFIG), config)
+    return file.text_for({**file.data, _CLI: {**file.data.get(_CLI, {}), "no-cgroups": True}})
 
 
 def _has_newer_library(installed: dict[str, str]) -> bool:

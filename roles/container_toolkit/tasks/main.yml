@@ -33,16 +33,14 @@
 
 # The runtime shim then opens the GPUs' devices.
 - name: NVIDIA's hook leaves a container's cgroup alone, since it fails there on POWER with cgroup v2
-  ansible.builtin.lineinfile:
-    path: /etc/nvidia-container-runtime/config.toml
-    regexp: "{{ item.regexp }}"
-    line: "{{ item.line }}"
-    insertafter: '^\s*\[nvidia-container-cli\]'
-    create: true
-    mode: "0644"
-  loop:
-    - {regexp: '^\s*\[nvidia-container-cli\]', line: "[nvidia-container-cli]"}
-    - {regexp: '^\s*no-cgroups\s*=', line: no-cgroups = true}
-  loop_control:
-    label: "{{ item.line }}"
   when: gpuslice_host | gpuslice.cluster.needs_no_cgroups
+  block:
+    - name: The toolkit's settings are known as its packages have left them
+      gpuslice.cluster.host_state:
+      when: _container_toolkit_plan.install | length > 0
+
+    - name: The toolkit has the setting no-cgroups
+      gpuslice.cluster.host_files:
+        files:
+          - path: /etc/nvidia-container-runtime/config.toml
+            content: "{{ gpuslice_host.toolkit.config | gpuslice.cluster.with_no_cgroups }}"

@@ -13,6 +13,7 @@ from gpuslice.oci import edit, libc, naming, rootfs, selinux
 from gpuslice.oci.container import Container, Glance, describe, glance_at
 from gpuslice.oci.spec import NVIDIA_MAJOR, Spec, destination, entries, environment
 from gpuslice.request import Refusal
+from gpuslice.toolkit import Toolkit
 from gpuslice.toolkit import read as read_toolkit
 
 MAX_CONFIG_BYTES = 16 * 1024 * 1024
@@ -27,7 +28,11 @@ def read(bundle: str | Path, minors: Mapping[str, int] | None = None) -> Contain
 
 
 def glance(bundle: str | Path) -> Glance:
-    return glance_at(_load(Path(bundle)), read_toolkit())
+    try:
+        toolkit = read_toolkit()
+    except Refusal:  # a container that has passed the shim by must be found all the same
+        toolkit = Toolkit()
+    return glance_at(_load(Path(bundle)), toolkit)
 
 
 def grant(
