@@ -58,7 +58,7 @@ def test_a_site_that_counts_mib_keeps_its_manifests_and_their_variables(pods, pl
         pod = pods.manifest("counted", {"aliyun.com/gpu-mem": 16276})
         eventually(lambda: pods.kubectl("apply", "-f", "-", body=pod).returncode == 0)
         assert pods.sees("counted")["cuda_mib"] == [16276]
-        variables = pods.must("exec", "counted", "--", "env").split()
+        variables = pods.must("exec", "counted", "--", "cat", "/proc/1/environ").split("\0")
         assert {"ALIYUN_COM_GPU_MEM_CONTAINER=16276", "ALIYUN_COM_GPU_MEM_DEV=40960"} <= set(variables)
     finally:
         pods.must("delete", "pods", "--all")
