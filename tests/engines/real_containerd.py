@@ -61,6 +61,12 @@ def main(programs, config, shim, *handlers):
     subprocess.run([*ctr, "import", f"{programs}/pause.tar"], stdout=sys.stderr, check=True)
     defaults = [f"registry.k8s.io/pause:{version}" for version in ("3.6", "3.8", "3.9", "3.10", "3.10.1")]
     subprocess.run([*ctr, "tag", "localhost/lab/pause:latest", *defaults], stdout=sys.stderr, check=True)
+
+    def unknown():  # CRI learns of an image from an event, and would pull it before that
+        listed = api._grpc(SOCKET, "/runtime.v1.ImageService/ListImages", b"")
+        return [name for name in defaults if name.encode() not in listed]
+
+    service.wait_for(unknown, 10)
     unmet = containerd_apply.unmet(shim, state.live_cri(SOCKET))
     print(json.dumps({"unmet": unmet, "sandboxes": list(map(start_sandbox, handlers))}))
 
