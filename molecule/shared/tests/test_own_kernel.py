@@ -88,6 +88,9 @@ def test_containers_keep_their_gpus_through_daemon_reload(gpu1, containers):
 def test_a_container_from_before_the_shim_loses_its_gpu_and_gets_it_back(gpu1, cuda_image, run_module, request):
     gpu1.check_output(f"docker run --detach --init --name=older --runtime=runc --gpus device=1 {cuda_image} sleep 9999")
     request.addfinalizer(lambda: gpu1.check_output("docker rm --force older"))
+    if gpu1.system_info.arch == "ppc64le":  # only the shim opens GPUs there, so this container has none to lose
+        assert opens(gpu1, "older") == []
+        return
     renew_rules(gpu1, "older")
     assert opens(gpu1, "older") == []
     assert run_module("gpu1", "engine_devices")["changed"]
