@@ -45,7 +45,12 @@ ALL = (
         other_changes="Only on the registry's host, and with an offline bundle, which is stored in `airgap_folder`.",
         restarts="Its own unit.",
     ),
-    Footprint("preflight", other_changes="Installs Python where the host has none that is new enough."),
+    Footprint(
+        "preflight",
+        "sharing",
+        data=("/tmp/ansible_gpuslice.cluster.*",),  # the code of a module that was killed
+        other_changes="Installs Python where the host has none that is new enough.",
+    ),
     Footprint(
         "package_source",
         "sources",
@@ -101,6 +106,7 @@ ALL = (
         ),
         data=(
             "/opt/gpuslice/registry",
+            "/tmp/gpuslice-registry-*",  # of a killed run
             "/var/cache/gpuslice-registry",
             "/var/cache/gpuslice-layer.tar.gz",
             "/etc/gpuslice/registry",

@@ -64,7 +64,7 @@ class Target:
         manifest = self._skopeo(source, "inspect", "--raw", f"--{verify}", origin + version)
         document, digest = json.loads(manifest), describe(manifest)["digest"]
         destination = f"docker://{self.endpoint.address}/{self.endpoint.full_path(path)}"
-        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w") as login:
+        with tempfile.TemporaryDirectory(prefix="gpuslice-registry-") as folder, tempfile.TemporaryFile("w") as login:
             options = ["--all", "--quiet", f"--src-{verify}", *self._destination_options(Path(folder), login)]
             if document.get("schemaVersion") == 2:
                 self._skopeo(source, "copy", *options, f"{origin}@{digest}", f"{destination}@{digest}")

@@ -62,7 +62,8 @@ def files(machine: Machine, bundle_folder: str) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {each.part: [] for each in footprint.ALL if each.part}
     for each in footprint.ALL:
         for pattern in each.to_remove:
-            found[each.part] += _find(machine, pattern)
+            # This module's own code is among them, and goes when it ends.
+            found[each.part] += [name for name in _find(machine, pattern) if not __file__.startswith(f"{name}/")]
     if machine.text(PERSISTENCED).startswith("# Written by gpuslice"):
         found["boot"].append(PERSISTENCED)
     front = machine.path(RUNTIME_SHIM)
