@@ -106,7 +106,7 @@ POINTS = {
     ),
     "between the cluster's objects": Point(
         "cp1",
-        f"succeeds('{OURS} get daemonset gpuslice-device-plugin')",
+        f"succeeds('{OURS} get serviceaccount gpuslice-device-plugin')",
         "! kubectl get mutatingwebhookconfiguration zzzz.gpuslice.io",
         kills_module=False,
     ),
