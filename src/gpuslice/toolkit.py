@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from gpuslice.request import Refusal
@@ -32,6 +33,7 @@ def read() -> Toolkit:
         return Toolkit()
 
 
+@lru_cache(maxsize=4)  # each container's start reads the file twice
 def parse(text: str) -> Toolkit:
     if sys.version_info >= (3, 11):
         import tomllib
