@@ -85,6 +85,7 @@ def plan(
     }
     return {
         **found,
+        "owners": owners,
         "outside": [host for host in hosts if host not in owners.values()],
         "eligible": [*CONTROL_PLANE, NODE_LABEL],
         "tolerations": tolerated,
@@ -98,10 +99,10 @@ def toolkit_plan(
     nodes: Sequence[Json], hosts: Sequence[str], hostvars: Mapping[str, Any], active: Sequence[str]
 ) -> Json:
     """The GPU Operator's `nodes` that get our plugin in this run, and the `patches` that switch its toolkit off."""
-    own = plan(nodes, hosts, hostvars, active)["own"]
+    planned = plan(nodes, hosts, hostvars, active)
+    own, owners = planned["own"], planned["owners"]
     switches = {_name(node): _meta(node, "labels").get(TOOLKIT_LABEL) for node in nodes}
     ours = [name for name, part in own.items() if part == "device-plugin" and switches[name]]
-    owners = _owners(nodes, {host: hostvars[host] for host in hosts})
     patches = [_patch(name, owners[name], {TOOLKIT_LABEL: "false"}) for name in ours if switches[name] != "false"]
     return {"nodes": ours, "patches": patches}
 
