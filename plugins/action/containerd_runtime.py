@@ -27,16 +27,15 @@ class ActionModule(ActionBase):
         context = self._connection._play_context
         was, context.no_log = context.no_log, True
         try:
-            found = self._call({"registry": registry}, task_vars)
-        finally:
-            context.no_log = was
-        if found.get("failed"):
-            return found
-        try:
+            found = containerd_config.read(lambda it: self._call({"registry": registry, "imports": it}, task_vars))
+            if found.get("failed"):
+                return found
             edit = containerd_config.answer(found, found["options"])
         except EngineError as error:
             return {"failed": True, "msg": str(error)}
-        return self._call({"edit": json.dumps(edit)}, task_vars)
+        finally:
+            context.no_log = was
+        return self._call({"edit": json.dumps(edit), "imports": found["imports"]}, task_vars)
 
     def _call(self, options: dict[str, Any], task_vars: dict[str, Any] | None) -> dict[str, Any]:
         result: dict[str, Any] = self._execute_module(

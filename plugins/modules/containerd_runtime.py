@@ -32,6 +32,11 @@ options:
     type: str
     choices: [safe, always, never]
     default: safe
+  imports:
+    description: Set by the action plugin, never in a task.
+    type: list
+    elements: str
+    default: []
   edit:
     description: Set by the action plugin, never in a task.
     type: str
@@ -65,6 +70,7 @@ def main() -> None:
             "restart": {"type": "str", "choices": ["safe", "always", "never"], "default": "safe"},
             "registry": engine_registry.OPTION,
             "state": {"type": "str", "choices": ["present", "absent"], "default": "present"},
+            "imports": {"type": "list", "elements": "str", "default": []},
             # JSON with whole files, which are too long for the host's journal.
             "edit": {"type": "str", "no_log": True},
         },

@@ -16,14 +16,17 @@ SHIM = {"binary": "/bin/sh"}
 
 
 def run_containerd(module, **options):
-    """The two calls of the module, and the action plugin's work between them."""
+    """The calls of the module, and the action plugin's work between them."""
     options = {
         **dict.fromkeys(("only_file", "binary", "registry")),
         "restart": "safe",
         "state": "present",
         **options,
     }
-    found = json.loads(json.dumps(containerd_apply.read(module, options)))
+    found = containerd_config.read(
+        lambda imports: json.loads(json.dumps(containerd_apply.read(module, {**options, "imports": imports})))
+    )
+    options["imports"] = found["imports"]
     edit = json.loads(json.dumps(containerd_config.answer(found, options)))
     return containerd_apply.write(module, options, engine_registry.read(options["registry"]), edit)
 

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 
 from ansible_collections.gpuslice.cluster.plugins.module_utils._engines import api, containerd_apply, service, state
+from ansible_collections.gpuslice.cluster.plugins.module_utils._host.machine import Machine
 
-SOCKET = "/run/containerd/containerd.sock"
 # Notes who called it. There is no systemd here, and the machine may forbid a lower OOM score.
 RUNC = """#!/bin/sh
 case " $* " in *" create "*)
@@ -30,7 +30,7 @@ def field(number, *parts):
 
 
 def call(method, request):
-    return api._grpc(SOCKET, f"/runtime.v1.RuntimeService/{method}", request)
+    return api._grpc(os.environ["CONTAINERD_ADDRESS"], f"/runtime.v1.RuntimeService/{method}", request)
 
 
 def start_sandbox(handler):
@@ -56,18 +56,23 @@ def main(programs, config, shim, *handlers):
     Path("/run/runc").chmod(0o755)
     os.environ["PATH"] = f"/run:{programs}/usr/bin:/usr/sbin:/usr/bin"
     daemon = subprocess.Popen(["containerd", "--config", config, "--root", "/run/root"], stdout=sys.stderr)
-    service.wait_for(lambda: ["CRI"] * (daemon.poll() is None and not state.live_cri(SOCKET)), 60)
+
+    def listening():
+        return state.listening_socket(Machine(), str(daemon.pid))
+
+    service.wait_for(lambda: ["CRI"] * (daemon.poll() is None and not state.live_cri(listening())), 60)
+    socket = os.environ["CONTAINERD_ADDRESS"] = listening()
     ctr = ["ctr", "-n", "k8s.io", "images"]
     subprocess.run([*ctr, "import", f"{programs}/pause.tar"], stdout=sys.stderr, check=True)
     defaults = [f"registry.k8s.io/pause:{version}" for version in ("3.6", "3.8", "3.9", "3.10", "3.10.1")]
     subprocess.run([*ctr, "tag", "localhost/lab/pause:latest", *defaults], stdout=sys.stderr, check=True)
 
     def unknown():  # CRI learns of an image from an event, and would pull it before that
-        listed = api._grpc(SOCKET, "/runtime.v1.ImageService/ListImages", b"")
+        listed = api._grpc(socket, "/runtime.v1.ImageService/ListImages", b"")
         return [name for name in defaults if name.encode() not in listed]
 
     service.wait_for(unknown, 10)
-    unmet = containerd_apply.unmet(shim, state.live_cri(SOCKET))
+    unmet = containerd_apply.unmet(shim, state.live_cri(socket))
     print(json.dumps({"unmet": unmet, "sandboxes": list(map(start_sandbox, handlers))}))
 
 

@@ -2,9 +2,11 @@ import tomllib
 from types import SimpleNamespace
 
 import pytest
-from ansible_collections.gpuslice.cluster.plugins.module_utils._engines import containerd_files
+from ansible_collections.gpuslice.cluster.plugins.module_utils._engines import containerd_apply
 from ansible_collections.gpuslice.cluster.plugins.module_utils._engines.service import EngineError
-from ansible_collections.gpuslice.cluster.plugins.plugin_utils._engines.containerd_config import answer
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._engines.containerd_config import answer, read
+
+from tests.engines.engines import Files
 
 WANTED = {"binary": "/bin/shim", "registry": {"address": "reg:5000", "scheme": "http"}, "state": "present"}
 CRI = "io.containerd.grpc.v1.cri"
@@ -218,7 +220,9 @@ def test_imports_are_found_in_containerds_order(tmp_path):
         "d/b.toml": "",
         "e": "",
     }
-    for name, text in {**texts, "d/a.toml": "imports = ['../e']"}.items():
+    for name, text in {**texts, "d/a.toml": r'imports = ["""../\u0065"""]'}.items():
         (tmp_path / name).write_text(text)
-    found = containerd_files.in_order(f"{tmp_path}/c.toml")
-    assert found == [f"{tmp_path}/{name}" for name in ("c.toml", "d/a.toml", "d/b.toml", "e")]
+    options = {"only_file": f"{tmp_path}/c.toml", "state": "present"}
+    found = read(lambda imports: containerd_apply.read(Files(), {**options, "imports": imports}))
+    in_order = ("c.toml", "d/a.toml", "d/b.toml", "e")
+    assert [file["path"] for file in found["files"]] == [f"{tmp_path}/{name}" for name in in_order]

@@ -144,6 +144,21 @@ def test_containerd_restarts_once_and_not_for_another_registry(containerd, tmp_p
     assert list(tomllib.loads((tmp_path / "d/new:5000/hosts.toml").read_text())["host"]) == ["http://new:5000"]
 
 
+def test_the_snapshot_sees_a_new_file_among_containerds_imports(containerd, tmp_path):
+    def settled():
+        return state_engines.containerd(engine_service.read_unit("containerd.service"))["settled"]
+
+    containerd.path.write_text('imports = ["conf.d/*.toml"]\n' + containerd.path.read_text())
+    set_containerd(containerd)
+    record = tmp_path / "config.toml.gpuslice-record"
+    record.write_text(record.read_text().replace('"imports"', '"as in 0.1.0"'))
+    assert not settled()
+    assert not set_containerd(containerd)["changed"] and settled()
+    (tmp_path / "conf.d").mkdir()
+    (tmp_path / "conf.d/99-nvidia.toml").write_text("version = 2\n")
+    assert not settled()
+
+
 def test_a_right_file_that_containerd_has_not_read_gets_its_restart(containerd):
     old = containerd.loaded
     set_containerd(containerd)

@@ -108,6 +108,7 @@ def test_a_missing_or_empty_file_is_so_again_after_absent(tmp_path, name, text):
         ("config.toml", b"[a]\n[b]\n[a]\n", "line 3"),
         ("config.toml", CLEAN["config.toml"].replace("true", '"yes"').encode(), "line 3: SystemdCgroup.*true or false"),
         ("config.toml", b"version = 2\n# caf\xe9", "line 2.*UTF-8"),
+        ("config.toml", b'version = 2\nimports = "conf.d/*"', "line 2: imports should be a list"),
         ("config.toml", b'version = 2\nimports = ["gone.toml"]', "gone.toml, which does not exist"),
     ],
     ids=lambda value: str(value)[:30],

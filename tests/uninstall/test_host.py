@@ -333,7 +333,7 @@ def test_containers_of_ctr_and_nerdctl_that_ask_for_a_share_are_found(host):
     script = """case "$*" in
         *"namespaces list"*) echo k8s.io moby team;;
         *"containers list"*) echo GPUSLICE_MEMORY=1g GPU_IDX=0 CUDA_DEVICE_SM_LIMIT=100 CUDA_DEVICE_MEMORY_LIMIT=0;;
-        *) echo '{"process": {"env": ["'$6'"]}}';;
+        *) echo '{"process": {"env": ["'$8'"]}}';;
     esac"""
     write(host.root / "bin/ctr", f"#!/bin/sh\n{script}", 0o755)
     asking = [f"{name} in containerd's namespace team" for name in ("GPUSLICE_MEMORY=1g", "GPU_IDX=0")]

@@ -90,27 +90,12 @@ def card_users(machine: Machine) -> list[str]:
     """The jobs that hold a GPU open, as "name (pid)"."""
     users = []
     for process in machine.glob("/proc/[0-9]*"):
-        name = machine.text(f"{process}/comm").strip()
-        if name in SERVICES or not _holds_a_card(machine, process):
+        name, pid = machine.text(f"{process}/comm").strip(), os.path.basename(process)
+        if name in SERVICES or not any(file.startswith("/dev/nvidia") for file in machine.open_files(pid)):
             continue
         if not re.search(r"/gpuslice\.service$", machine.text(f"{process}/cgroup"), re.MULTILINE):
-            users.append(f"{name} ({os.path.basename(process)})")
+            users.append(f"{name} ({pid})")
     return users
-
-
-def _holds_a_card(machine: Machine, process: str) -> bool:
-    folder = machine.path(f"{process}/fd")
-    try:
-        descriptors = os.listdir(folder)
-    except OSError:  # it has ended
-        return False
-    for descriptor in descriptors:
-        try:
-            if os.readlink(folder / descriptor).startswith("/dev/nvidia"):
-                return True
-        except OSError:
-            continue
-    return False
 
 
 def _loaded_version(machine: Machine) -> str | None:

@@ -24,7 +24,7 @@ _WHY_NOT = "It may read another file, or have CRI in disabled_plugins."
 def read(module: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """The files in the order in which containerd reads them, and then those that it no longer does."""
     unit, state, path = _find(module, options)
-    record, loaded = Record(path), containerd_files.in_order(path)
+    record, loaded = Record(path), containerd_files.in_order(path, options["imports"])
     absent = options["state"] == "absent"
     files: list[dict[str, Any]] = []
     for name in dict.fromkeys([*loaded, *record.paths(_KIND)]):
@@ -53,6 +53,8 @@ def write(
     elif registry:
         containerd_hosts.serve(record, registry, edit["certs_folder"], edit["ca_file"])
         record.data["certs_folder"] = edit["certs_folder"]
+    if not absent:
+        record.data.update(imports=options["imports"], socket=state["socket"])
 
     def missing(live: Mapping[str, Any] | None) -> list[str]:
         if absent:
@@ -69,7 +71,7 @@ def write(
 
     at_start = [*configs, *([edit["ca_file"]] if edit["ca_is_read_at_start"] else [])]
     edited = any(before.text != after.text for name, (before, after) in record.changes.items() if name in at_start)
-    unread = record.data.get("unread") and state["changed_since_start"]
+    unread = record.data.get("unread") and any(service.changed_since_start(name, unit) for name in configs)
     restart = bool(edited or unread or missing(state["live"])) if unit.running else unit.enabled and not absent
     if restart and not unit.running and options["restart"] == "never":
         module.warn("containerd is stopped, and restart is `never`. It reads the settings when you start it.")
@@ -84,7 +86,7 @@ def write(
         record.commit(module)
         if restart:
             service.restart_cri(unit, ask, record.roll_back, _WHY_NOT)
-        record.settle(module, registry, containerd_files.in_order(path))
+        record.settle(module, registry, containerd_files.in_order(path, options["imports"]))
     return {**record.result(module), "changed": bool(record.changes or restart)}
 
 

@@ -15,6 +15,7 @@ from .service import EngineError, Unit, changed_since_start, flags, read_text, r
 
 NVIDIA_HOOK = "nvidia-container-runtime-hook"
 CERTS_FOLDER = "/etc/containerd/certs.d"
+CONTAINERD_SOCKET = "/run/containerd/containerd.sock"
 
 
 def read() -> Engines:
@@ -77,26 +78,31 @@ def docker(unit: Unit) -> Docker:
     }
 
 
-def containerd(unit: Unit, has_docker: bool = False) -> Containerd:
+def _containerd_places(unit: Unit) -> tuple[list[str], str, dict[str, Any]]:
+    """Its files, its socket, and what containerd_runtime has noted of it."""
     given = flags(unit.arguments)
-    path = (given.get("--config") or given.get("-c") or ["/etc/containerd/config.toml"])[-1]
-    socket = (given.get("--address") or given.get("-a") or [_configured_socket(path)])[-1]
+    files, noted = (given.get("--config") or given.get("-c") or ["/etc/containerd/config.toml"])[-1:], {}
+    with contextlib.suppress(EngineError):  # containerd_runtime reports it
+        noted = record.Record(files[0]).data
+        files = containerd_files.in_order(files[0], noted.get("imports", ()))
+    socket = (given.get("--address") or given.get("-a") or [listening_socket(Machine(), unit.pid)])[-1]
+    return files, socket or noted.get("socket", CONTAINERD_SOCKET), noted
+
+
+def containerd(unit: Unit, has_docker: bool = False) -> Containerd:
+    files, socket, noted = _containerd_places(unit)
     live = live_cri(socket) if unit.running else None
     has_kubelet = bool(which("kubelet")) or os.path.exists("/var/lib/kubelet/pods")
-    files, folder = [path], CERTS_FOLDER
-    with contextlib.suppress(EngineError):  # containerd_runtime reports it
-        files = containerd_files.in_order(path)
-        folder = record.Record(path).data.get("certs_folder") or folder
     return {
         "running": unit.running,
         "socket": socket,
-        "path": path,
+        "path": files[0],
         # Debian's containerd serves CRI even where only Docker uses it.
         "cri_in_use": (has_kubelet or not has_docker) if live else (has_kubelet and unit.enabled and not unit.running),
         "changed_since_start": any(changed_since_start(file, unit) for file in files),
         "guarded": ENGINE_GUARD in unit.before_start,
-        "settled": record.settled(path, files),
-        "certs_folder": folder,
+        "settled": record.settled(files[0], files) if "imports" in noted else None,
+        "certs_folder": noted.get("certs_folder") or CERTS_FOLDER,
         "live": live,
     }
 
@@ -106,12 +112,20 @@ def live_cri(socket: str) -> dict[str, Any] | None:
     return _cri_settings(config) if config else None
 
 
-def _configured_socket(path: str) -> str:
-    with contextlib.suppress(EngineError):
-        match = re.search(r"""^\s*\[grpc\][^\[]*?^\s*address\s*=\s*["'](.+?)["']""", read_text(path) or "", re.M)
-        if match:
-            return match[1]
-    return "/run/containerd/containerd.sock"
+def listening_socket(machine: Machine, pid: str) -> str:
+    """Where the containerd with this id serves gRPC, whichever of its files says so."""
+    own = set(machine.open_files(pid))
+    listed = re.findall(r"(?m)^\S+ \S+ \S+ 00010000 \S+ \S+ +(\d+) (/.*)$", machine.text(f"/proc/{pid}/net/unix"))
+    paths = [path for inode, path in listed if f"socket:[{inode}]" in own]
+    # It may also listen for shims, for NRI's plugins and for a debugger. The first is as a rule named after this one.
+    serving = [path for path in paths if not re.search(r"ttrpc|nri|debug", os.path.basename(path))]
+    return str(min(serving, key=lambda path: (f"{path}.ttrpc" not in paths, path != CONTAINERD_SOCKET), default=""))
+
+
+def ctr() -> tuple[list[str], str]:
+    """The command for the containerd that runs the host's pods, and the folder of its hosts.toml files."""
+    _, socket, noted = _containerd_places(read_unit("containerd.service"))
+    return rancher.ctr() or (["ctr", "--address", socket], noted.get("certs_folder") or CERTS_FOLDER)
 
 
 def _cri_settings(config: dict[str, Any]) -> dict[str, Any]:

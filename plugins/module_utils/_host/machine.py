@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Mapping
+from typing import Iterator, Mapping
 
 # sudo and non-login shells often leave these out.
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -54,6 +55,13 @@ class Machine:
             return self.path(name).read_text(encoding="utf-8-sig", errors="replace")
         except OSError:
             return ""
+
+    def open_files(self, pid: int | str) -> Iterator[str]:
+        """What a process's descriptors lead to. It may end, or close one, meanwhile."""
+        with contextlib.suppress(OSError):
+            for descriptor in self.path(f"/proc/{pid}/fd").iterdir():
+                with contextlib.suppress(OSError):
+                    yield os.readlink(descriptor)
 
     def which(self, command: str) -> str | None:
         return shutil.which(command, path=self.search_path)

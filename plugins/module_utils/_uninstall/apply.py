@@ -12,6 +12,7 @@ from typing import Any, Mapping, Sequence
 from .._bundle import store as bundle_store
 from .._driver import state as state_driver
 from .._engines import rancher
+from .._engines.state import ctr
 from .._host import atomic, systemd
 from .._host.footprint import UNITS
 from .._host.machine import Machine
@@ -23,7 +24,7 @@ from .._power import plan as plan_power
 from .._power.state import UDEV_FOLDERS
 from .._registry import data as registry_data
 from . import shares
-from .state import DATA_MARK, ctr
+from .state import DATA_MARK
 
 REGISTRY_USER = "gpuslice-registry"
 MODULES = ("nvidia_uvm", "nvidia_peermem", "nvidia_drm", "nvidia_modeset", "nvidia")
@@ -60,7 +61,7 @@ def perform(machine: Machine, removal: Removal, check_mode: bool) -> dict[str, A
         _stop(machine, removal)
         _link(machine, removal.stand_ins)
         if removal.images:
-            machine.require(*ctr(), "images", "remove", *removal.images)
+            machine.require(*ctr()[0], "--namespace", "k8s.io", "images", "remove", *removal.images)
         if removal.unload_driver:
             # One that something holds stays loaded until the next boot.
             machine.run("rmmod", *MODULES)

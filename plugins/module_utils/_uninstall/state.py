@@ -10,13 +10,13 @@ from dataclasses import asdict
 from typing import Any
 
 from .._bundle import store as bundle_store
-from .._engines import containerd_files, rancher
+from .._engines import rancher
 from .._engines import record as engine_record
 from .._engines import state as state_engines
 from .._engines import trust as engine_trust
 from .._engines.changes import NVIDIA_RUNTIME, SHIM, is_shim
 from .._engines.record import Record
-from .._engines.service import EngineError, read_unit
+from .._engines.service import read_unit
 from .._host import footprint
 from .._host.footprint import BUNDLE_SETTINGS, RUNTIME_SHIM, UNITS
 from .._host.machine import NOT_RUN, Machine
@@ -111,18 +111,14 @@ def stand_ins(machine: Machine) -> dict[str, str]:
     return {name: target for name, target in links.items() if name == RUNTIME_SHIM or target == NVIDIA_RUNTIME}
 
 
-def ctr(namespace: str = "k8s.io") -> list[str]:
-    return [*(rancher.ctr() or (["ctr"], ""))[0], "--namespace", namespace]
-
-
 def _engines(machine: Machine) -> dict[str, Any]:
     """`engines` are those with changes of ours to take back."""
-    engines, texts, handler_goes = [], [], False
+    engines, handler_goes = [], False
     unit, embedded = read_unit("containerd.service"), rancher.find()
     state = state_engines.containerd(unit)
     binaries = (state["live"] or {}).get("binaries", {})
-    with contextlib.suppress(EngineError):  # a file that we never wrote may be anything
-        texts += [machine.text(name) for name in containerd_files.in_order(state["path"])]
+    # The dump has the imported files too.
+    texts = [machine.text(state["path"]), machine.run("containerd", "-c", state["path"], "config", "dump").text]
     if _has_record(machine, state["path"]) or SHIM in "".join(texts) or any(map(is_shim, binaries.values())):
         engines.append("containerd")
         record = Record(state["path"])
@@ -142,7 +138,7 @@ def _engines(machine: Machine) -> dict[str, Any]:
     return {
         "engines": engines,
         "handler_goes": handler_goes,
-        "engines_name_toolkit": "nvidia-container-runtime" in "".join(texts),
+        "engines_name_toolkit": "nvidia-container-runtime" in "".join([*texts, *binaries.values()]),
         "containerd_images": _our_images(machine) if answers else [],
         "containerd_asking": _asking(machine) if answers else [],
     }
@@ -156,16 +152,18 @@ def _docker(module: Any) -> dict[str, Any]:
 
 def _our_images(machine: Machine) -> list[str]:
     """CRI keeps an image under its tag, its digest and its id."""
-    rows = [row for row in map(str.split, machine.run(*ctr(), "images", "list").text.splitlines()) if row[2:]]
+    listing = machine.run(*state_engines.ctr()[0], "--namespace", "k8s.io", "images", "list").text
+    rows = [row for row in map(str.split, listing.splitlines()) if row[2:]]
     digests = {row[2] for row in rows if OUR_IMAGE.search(row[0])}
     return [row[0] for row in rows if OUR_IMAGE.search(row[0]) or (row[2] in digests and row[0].startswith("sha256:"))]
 
 
 def _asking(machine: Machine) -> list[str]:
     """The containers of ctr and nerdctl that ask for a share. Docker and the kubelet each have their own namespace."""
+    ctr = [*state_engines.ctr()[0], "--namespace"]
 
     def listed(kind: str, namespace: str = "k8s.io") -> list[str]:
-        done = machine.run(*ctr(namespace), kind, "list", "-q")
+        done = machine.run(*ctr, namespace, kind, "list", "-q")
         if done.status not in (0, NOT_RUN):
             raise ValueError(f"{done.failure('ctr', kind, 'list')} Run again when containerd answers.")
         return done.text.split()
@@ -173,7 +171,7 @@ def _asking(machine: Machine) -> list[str]:
     found = []
     for namespace in sorted(set(listed("namespaces")) - {"k8s.io", "moby"}):
         for name in listed("containers", namespace):
-            spec = json.loads(machine.run(*ctr(namespace), "containers", "info", "--spec", name).text or "{}")
+            spec = json.loads(machine.run(*ctr, namespace, "containers", "info", "--spec", name).text or "{}")
             if asks_share(spec.get("process", {}).get("env", ())):
                 found.append(f"{name} in containerd's namespace {namespace}")
     return found

@@ -13,8 +13,7 @@ import uuid
 from typing import Any, Iterator, Mapping, Sequence
 
 from .._engines import rancher
-from .._engines.record import Record
-from .._engines.service import EngineError
+from .._engines import state as engines
 from .._host import systemd
 from .._host.machine import NOT_RUN, TIMED_OUT, Machine, Output
 from .cards import Card
@@ -25,7 +24,6 @@ PROBE = f"{RELEASE}/bin/gpuslice-probe"
 PROBE_INSIDE = "/gpuslice-probe"
 REPORT_VERSION = 1
 _SITE_IMAGE = re.compile("/gpuslice/gpuslice[:@]")
-_CERTS_FOLDER = "/etc/containerd/certs.d"
 USUAL_TIMEOUT = 60
 LONGER = "On a slow host, give the checks longer with verify_timeout (a module's `timeout`)."
 _PULL_SECONDS = 600
@@ -202,7 +200,7 @@ class Docker(Engine):
 class Containerd(Engine):
     def __init__(self, timeout: int) -> None:
         super().__init__(timeout)
-        program, self._certs_folder = rancher.ctr() or (["ctr"], _certs_folder())
+        program, self._certs_folder = engines.ctr()
         # The kubelet's namespace: the image is there already, and the kubelet collects it when the disk fills.
         self._ctr = (*program, "--namespace", "k8s.io")
 
@@ -238,13 +236,6 @@ class Containerd(Engine):
 def _short(image: str) -> str:
     """As `docker images` lists it."""
     return re.sub(r"^docker\.io/(library/)?", "", image)
-
-
-def _certs_folder() -> str:
-    """Where the role container_runtime put the registry's CA and the nodes' account."""
-    with contextlib.suppress(EngineError):
-        return str(Record("/etc/containerd/config.toml").data.get("certs_folder") or _CERTS_FOLDER)
-    return _CERTS_FOLDER
 
 
 def choose_engine(name: str, timeout: int) -> Engine:

@@ -7,7 +7,8 @@ lays it over the earlier ones, so that file wins in both.
 from __future__ import annotations
 
 import copy
-from typing import Any, Mapping, Sequence
+import os
+from typing import Any, Callable, Mapping, Sequence
 
 from ...module_utils._engines import changes
 from ...module_utils._engines import registry as engine_registry
@@ -134,6 +135,25 @@ class Config:
 
     def _holders(self, part: int) -> list[Source]:
         return [source for source in self.sources if source.loaded and source.plugin(part) is not None]
+
+
+def read(ask: Callable[[list[str]], dict[str, Any]]) -> dict[str, Any]:
+    """What the module finds once it has been told of all `imports`, which the answer then lists."""
+    imports: list[str] = []
+    while not (found := ask(imports)).get("failed"):
+        listed = [pattern for file in found["files"] if file["loaded"] for pattern in _imports(file)]
+        if listed == imports:
+            break
+        imports = listed
+    return {**found, "imports": imports}
+
+
+def _imports(file: Mapping[str, Any]) -> list[str]:
+    toml = TomlFile(file["path"], file["text"])
+    names = toml.data.get("imports", [])
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise toml.refuse("imports", "should be a list of texts in quotes")
+    return [os.path.normpath(os.path.join(os.path.dirname(file["path"]), name)) for name in names if name]
 
 
 def answer(found: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
