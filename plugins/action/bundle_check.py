@@ -1,48 +1,39 @@
-"""Check a bundle on the controller. The module of the same name holds the documentation."""
+"""Check a bundle on the controller."""
 
 from __future__ import annotations
 
 from typing import Any, Mapping
-
-from ansible.plugins.action import ActionBase
 
 from ..module_utils._bundle.archive import opened
 from ..module_utils._bundle.manifest import BundleError, Manifest
 from ..module_utils._host.snapshot import Host
 from ..plugin_utils._bundle import fit as plan_airgap
 from ..plugin_utils._bundle import use as bundle_use
+from ..plugin_utils._common.action import OnController, Result
 from ..plugin_utils._driver.choices import VARIABLES
 from ..plugin_utils._inventory import inventory
 from ..plugin_utils._payload import payload
 from ..plugin_utils._registry import entries as registry_entries
 
 
-class ActionModule(ActionBase):
-    _requires_connection = False
+class ActionModule(OnController):
+    errors = (BundleError, ValueError)
 
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        _, options = self.validate_argument_spec(
-            argument_spec={"bundle": {"required": True}, "id": {}, "host": {"type": "dict"}, "port": {"type": "int"}},
-            required_by={"host": "port"},
-        )
-        path = bundle_use.locate(options["bundle"])
-        try:
-            manifest = bundle_use.checked(path, options["id"] or "")
-            result: dict[str, Any] = {"changed": False, "id": manifest.id, "path": str(path)}
-            if options["host"]:
-                driver = self._driver(options["host"], task_vars or {})
-                target = _fit(manifest, options["host"], driver, task_vars or {})
-                with opened(path) as archive:
-                    url = _url(task_vars or {}, options["port"])
-                    result["repositories"] = plan_airgap.repositories(target, url, archive.read)
-        except (BundleError, ValueError) as error:
-            return {"failed": True, "msg": str(error)}
+    def perform(self, options: Result) -> Result:
+        path, host = bundle_use.locate(options["bundle"]), options["host"]
+        manifest = bundle_use.checked(path, options["id"] or "")
+        result: Result = {"changed": False, "id": manifest.id, "path": str(path)}
+        if host:
+            target = _fit(manifest, host, self._driver(host), self.variables)
+            with opened(path) as archive:
+                url = _url(self.variables, options["port"])
+                result["repositories"] = plan_airgap.repositories(target, url, archive.read)
         return result
 
-    def _driver(self, host: Host, variables: Mapping[str, Any]) -> str:
+    def _driver(self, host: Host) -> str:
         names = (*VARIABLES.values(), "gpuslice_platform")
-        chosen = {name: self._templar.template(variables[name]) for name in names if name in variables}
-        return bundle_use.variant(host, chosen) if "gpu" in variables["group_names"] else ""
+        chosen = {name: self._templar.template(self.variables[name]) for name in names if name in self.variables}
+        return bundle_use.variant(host, chosen) if "gpu" in self.variables["group_names"] else ""
 
 
 def _fit(manifest: Manifest, host: Host, driver: str, variables: Mapping[str, Any]) -> plan_airgap.Target:

@@ -1,4 +1,4 @@
-"""Send a bundle in pieces. The module of the same name holds the documentation."""
+"""Send a bundle in pieces."""
 
 from __future__ import annotations
 
@@ -7,44 +7,31 @@ from typing import Any
 
 from ansible import constants
 from ansible.errors import AnsibleActionFail
-from ansible.plugins.action import ActionBase
-from ansible.utils.display import Display
 
 from ..module_utils._bundle.archive import Archive, opened
 from ..module_utils._bundle.manifest import BundleError, size_text
 from ..module_utils._bundle.store import PIECE, to_send
 from ..plugin_utils._bundle import pieces as bundle_pieces
 from ..plugin_utils._bundle import use as bundle_use
+from ..plugin_utils._common.action import Action, Result
 
 
-class ActionModule(ActionBase):
-    _supports_check_mode = True
+class ActionModule(Action):
+    errors = (BundleError,)
 
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        super().run(tmp, task_vars)
-        _, options = self.validate_argument_spec(
-            argument_spec={"bundle": {"required": True}, "folder": {"required": True}, "import_folder": {}}
-        )
-        try:
-            path = bundle_use.locate(options.pop("bundle"))
-            bundle_use.checked(path)
-            with opened(path) as archive:
-                return self._send(archive, options, task_vars)
-        except BundleError as error:
-            return {"failed": True, "msg": str(error)}
-        finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
+    def perform(self, options: Result) -> Result:
+        path = bundle_use.locate(options.pop("bundle"))
+        bundle_use.checked(path)
+        with opened(path) as archive:
+            return self._store(archive, options)
 
-    def _send(self, archive: Archive, options: dict[str, Any], task_vars: dict[str, Any] | None) -> dict[str, Any]:
+    def _store(self, archive: Archive, options: Result) -> Result:
         items = archive.manifest.under("repositories", "images")
         options["items"] = [[item.path, item.size, item.sha256] for item in items]
         options.update(name=archive.manifest.id[:16], piece_size=bundle_pieces.PIECE_SIZE)
 
         def call(**more: Any) -> dict[str, Any]:
-            arguments = {name: value for name, value in {**options, **more}.items() if value is not None}
-            answer: dict[str, Any] = self._execute_module(
-                "gpuslice.cluster.bundle_store", arguments, task_vars=task_vars
-            )
+            answer = self.call({name: value for name, value in {**options, **more}.items() if value is not None})
             if answer.get("failed"):
                 answer.pop("invocation", None)
                 raise AnsibleActionFail(answer.get("msg", ""), result=answer)
@@ -53,11 +40,9 @@ class ActionModule(ActionBase):
         def deliver(ranges: list[bundle_pieces.Range]) -> dict[str, Any]:
             with tempfile.NamedTemporaryFile(dir=constants.DEFAULT_LOCAL_TMP) as piece:
                 bundle_pieces.write(archive, ranges, piece)
-                folder = self._connection._shell.tmpdir or self._make_tmp_path()
-                remote = self._transfer_file(piece.name, self._connection._shell.join_path(folder, PIECE))
-            self._fixup_perms2((folder, remote), execute=False)
+                remote = self.send(piece.name, PIECE)
             answer = call(piece=remote, ranges=[[item.sha256, start, length] for item, start, length in ranges])
-            Display().display(f"Sending the bundle: {size_text(to_send(items, answer['missing']))} to go")
+            self._display.display(f"Sending the bundle: {size_text(to_send(items, answer['missing']))} to go")
             return answer
 
         state = call()

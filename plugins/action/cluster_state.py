@@ -1,34 +1,23 @@
-"""Read a cluster from the controller. The module of the same name holds the documentation."""
+"""Read a cluster from the controller."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ansible.plugins.action import ActionBase
-
+from ..plugin_utils._common.action import OnController, Result, failed
 from ..plugin_utils._kube import client as kube_client
 from ..plugin_utils._kube import plan as kube
 
-# isort: split
-from gpuslice.request import Refusal
 
-OPTIONS = {"kubeconfig": {"type": "raw", "required": True}, "namespace": {"required": True}, "pull_secret": {}}
+class ActionModule(OnController):
+    errors = (ImportError,)
 
-
-class ActionModule(ActionBase):
-    _requires_connection = False
-
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        _, options = self.validate_argument_spec(OPTIONS)
+    def perform(self, options: Result) -> Result:
         try:
             with kube_client.connected(options["kubeconfig"]) as client:
                 return {"changed": False, **_read(client, options["namespace"], options["pull_secret"])}
-        except Refusal as error:
-            return {"failed": True, "msg": str(error)}
-        except ImportError:
-            return {"failed": True, "msg": f"The cluster cannot be read: {kube_client.LACKING}. Install it with pip."}
         except kube_client.ApiError as error:
-            return {"failed": True, "msg": f"{error}. {kube_client.OTHER_URL}"}
+            return failed(f"{error}. {kube_client.OTHER_URL}")
 
 
 def _read(client: kube_client.Client, namespace: str, pull_secret: str | None) -> dict[str, Any]:

@@ -6,26 +6,22 @@ import time
 import uuid
 from typing import Any
 
-from ansible.plugins.action import ActionBase
-
-from ..module_utils._verify.pod import LABELS, POD_CHECK, find_node, has_ended, judge_pod, leftovers, manifest
+from ..module_utils._verify.judge import POD_CHECK
 from ..module_utils._verify.room import Share
 from ..module_utils._verify.rows import Row, result
+from ..plugin_utils._common.action import Action, Result
 from ..plugin_utils._kube import client as kube_client
+from ..plugin_utils._verify.pod import LABELS, find_node, has_ended, judge_pod, leftovers, manifest
 
 
-class ActionModule(ActionBase):
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        super().run(tmp, task_vars)
-        arguments = dict(self._task.args)
-        kubeconfig = arguments.pop("kubeconfig", None)
-        outcome: dict[str, Any] = self._execute_module(
-            "gpuslice.cluster.gpu_visibility", arguments, task_vars=task_vars
-        )
+class ActionModule(Action):
+    def perform(self, options: Result) -> Result:
+        kubeconfig = options.pop("kubeconfig", None)
+        outcome = self.call(options)
         plan = outcome.pop("pod_plan", None)
         if not kubeconfig or not plan:
             return outcome
-        names = [plan["hostname"], (task_vars or {})["inventory_hostname"]]
+        names = [plan["hostname"], self.variables["inventory_hostname"]]
         try:
             pod_rows = _check_pod(kubeconfig, plan, names)
         except ImportError:

@@ -9,14 +9,14 @@ from typing import Any
 from ansible import constants
 from ansible.module_utils.common.validation import check_type_bool, check_type_list
 from ansible.plugins import action
-from ansible.plugins.action import ActionBase
 
 from ..module_utils._bundle.manifest import BundleError
-from ..module_utils._host.platforms import describe
 from ..module_utils._host.snapshot import System
 from ..plugin_utils._bundle import use as bundle_use
+from ..plugin_utils._common.action import Action, Result, failed
 from ..plugin_utils._host import facts, presence
 from ..plugin_utils._host import python as host_python
+from ..plugin_utils._host.facts import describe
 from ..plugin_utils._host.presence import RUN
 from ..plugin_utils._host.python import Probed, PythonError
 from ..plugin_utils._registry import site as registry_site
@@ -26,54 +26,46 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 DISCOVERED = "discovered_interpreter_python"
 
 
-class ActionModule(ActionBase):
-    def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        result: dict[str, Any] = super().run(tmp, task_vars)
-        self._variables = task_vars or {}
+class ActionModule(Action):
+    def perform(self, options: Result) -> Result:
+        self._given = options
         self._found: dict[str, str] = {}
         # From ansible-core 2.21 an action can set a variable, which no setting for facts hides or warns of.
         layers = getattr(action, "VariableLayer", None)
         if not (layers or constants.INJECT_FACTS_AS_VARS):
-            return {"failed": True, "msg": "The roles need inject_facts_as_vars = true, or ansible-core 2.21 or later."}
-        try:
-            known = self._variables.get("gpuslice_host") or {}
-            was_locked = known.get("run") == RUN and known["locked"]
-            self._claim = None if self._task.check_mode else presence.claim(None if was_locked else self._start_shell())
+            return failed("The roles need inject_facts_as_vars = true, or ansible-core 2.21 or later.")
+        known = self.variables.get("gpuslice_host") or {}
+        was_locked = known.get("run") == RUN and known["locked"]
+        self._claim = None if self._task.check_mode else presence.claim(None if was_locked else self._start_shell())
+        state = self._read()
+        if state.get("failed"):
+            state = state if state.pop("busy", False) else self._with_another_python(state)
+        elif self._claim and was_locked and not state["ansible_facts"]["gpuslice_host"]["locked"]:
+            self._claim = presence.claim(self._start_shell())  # the host has been rebooted
             state = self._read()
-            if state.get("failed"):
-                state = state if state.pop("busy", False) else self._with_another_python(state)
-            elif self._claim and was_locked and not state["ansible_facts"]["gpuslice_host"]["locked"]:
-                self._claim = presence.claim(self._start_shell())  # the host has been rebooted
-                state = self._read()
-        finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
         if layers and not state.get("failed"):
             snapshot = {"gpuslice_host": state["ansible_facts"]["gpuslice_host"]}
             self.register_host_variables(snapshot, layers.EPHEMERAL_FACT)
-        return {**result, **state}
+        return state
 
     def _start_shell(self) -> int | None:
-        shell, known = presence.start(self._connection, self._pythons()), self._variables.get("ansible_facts", {})
+        shell, known = presence.start(self._connection, self._pythons()), self.variables.get("ansible_facts", {})
         if shell.python and DISCOVERED not in known and not self._task.delegate_to:
             self._found = {DISCOVERED: shell.python}
-            self._variables = {**self._variables, "ansible_facts": {**known, **self._found}}
+            self.variables = {**self.variables, "ansible_facts": {**known, **self._found}}
         return shell.pid
 
     def _pythons(self) -> list[str]:
         """Those that discovery tries. The path goes into the release's name, which must be the same in each run."""
-        return list(constants.config.get_config_value("INTERPRETER_PYTHON_FALLBACK", variables=self._variables))
+        return list(constants.config.get_config_value("INTERPRETER_PYTHON_FALLBACK", variables=self.variables))
 
-    def _arguments(self) -> dict[str, Any]:
-        return dict(self._task.args)
-
-    def _read(self, **variables: str) -> dict[str, Any]:
+    def _read(self) -> dict[str, Any]:
         boot_id = BOOT_ID.read_text().strip() if BOOT_ID.exists() else "not Linux"
-        arguments = {"controller_boot_id": boot_id, **self._arguments()}
+        arguments = {"controller_boot_id": boot_id, **self._given}
         arguments.pop("install_python", None)
-        arguments |= {"claim": self._claim, **registry_site.what_to_probe(self._variables, self._templar.template)}
-        task_vars = {**self._variables, **variables} if variables else self._variables
+        arguments |= {"claim": self._claim, **registry_site.what_to_probe(self.variables, self._templar.template)}
         before = time.time()
-        state: dict[str, Any] = self._execute_module("gpuslice.cluster.host_state", arguments, task_vars=task_vars)
+        state = self.call(arguments, "host_state")
         if host := state.get("ansible_facts", {}).get("gpuslice_host"):
             # The clock was read at some moment of the call, so only what lies outside the call counts.
             clock = host.pop("clock")
@@ -94,8 +86,9 @@ class ActionModule(ActionBase):
                 changed = self._low_level_execute_command(link)["rc"] == 0 or changed
                 probed = self._probe() or probed
         except (PythonError, BundleError, ValueError, TypeError) as error:
-            return {"failed": True, "msg": str(error), "system": probed.system}
-        state = self._read(ansible_python_interpreter=probed.python)
+            return {**failed(str(error)), "system": probed.system}
+        self.variables = {**self.variables, "ansible_python_interpreter": probed.python}
+        state = self._read()
         if not state.get("failed"):
             state["ansible_facts"][DISCOVERED] = probed.python
             state["ansible_facts"]["gpuslice_host"]["python_replaced"] = True
@@ -108,7 +101,7 @@ class ActionModule(ActionBase):
     def _install(self, probed: Probed) -> Probed:
         system = probed.system
         lacks = f"The host ({describe(system)}) has no Python {host_python.MINIMUM} or later"
-        if not check_type_bool(self._task.args.get("install_python", self._variable("gpuslice_install_python", True))):
+        if not check_type_bool(self._given.get("install_python", self._variable("gpuslice_install_python", True))):
             raise PythonError(f"{lacks}. Install one, or set gpuslice_install_python to true.")
         platform = facts.platform(system, self._variable("gpuslice_platform", {}))
         files = self._files(system)
@@ -125,7 +118,8 @@ class ActionModule(ActionBase):
                 "with --tags preflight it changes nothing else."
             )
         family = system["distribution"]["family"]
-        command = host_python.files_command(self._send(files)) if files else host_python.install_command(family, names)
+        sent = [self.send(str(path), path.name) for path in files]
+        command = host_python.files_command(sent) if files else host_python.install_command(family, names)
         # With the task's environment, which may name a proxy.
         done = self._low_level_execute_command(f"{self._compute_environment_string()} {command}")
         after = self._probe()
@@ -143,10 +137,6 @@ class ActionModule(ActionBase):
         variables = {name: self._variable(name, {}) for name in ("gpuslice_bundle", "_airgap_host")}
         return bundle_use.python_files(variables, system)
 
-    def _send(self, files: list[Path]) -> list[str]:
-        folder = self._make_tmp_path()
-        return [self._transfer_file(str(path), self._connection._shell.join_path(folder, path.name)) for path in files]
-
     def _variable(self, name: str, default: Any) -> Any:
-        value = self._templar.template(self._variables.get(name))
+        value = self._templar.template(self.variables.get(name))
         return default if value in (None, "") else value

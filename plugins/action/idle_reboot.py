@@ -1,10 +1,8 @@
-"""Ansible's reboot, right after a look at the GPUs. The module of the same name holds the documentation."""
+"""Ansible's reboot, right after a look at the GPUs."""
 
 from __future__ import annotations
 
-from typing import Any
-
-from ansible.plugins.action import ActionBase
+from ..plugin_utils._common.action import Action, Result
 
 # Servers with many GPUs take this long to test their hardware.
 REBOOT_SECONDS = 1800
@@ -12,15 +10,14 @@ REBOOT_SECONDS = 1800
 BOOTED = "for i in $(seq 300); do systemctl is-system-running | grep -qE '^(init|starting)' || break; sleep 1; done"
 
 
-class ActionModule(ActionBase):
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        super().run(tmp, task_vars)
-        look: dict[str, Any] = self._execute_module("gpuslice.cluster.idle_reboot", task_vars=task_vars)
+class ActionModule(Action):
+    def perform(self, options: Result) -> Result:
+        look = self.call(options)
         self._remove_tmp_path(self._connection._shell.tmpdir)
         if look.get("failed") or look["changed"]:
             return look
         task = self._task.copy()
-        message = f"gpuslice reboots this host, because {self._task.args['reason']}."
+        message = f"gpuslice reboots this host, because {options['reason']}."
         task.args = {"msg": message, "reboot_timeout": REBOOT_SECONDS, "test_command": BOOTED}
         reboot = self._shared_loader_obj.action_loader.get(
             "ansible.builtin.reboot",
@@ -31,4 +28,4 @@ class ActionModule(ActionBase):
             templar=self._templar,
             shared_loader_obj=self._shared_loader_obj,
         )
-        return dict(reboot.run(task_vars=task_vars))
+        return dict(reboot.run(task_vars=self.variables))

@@ -1,35 +1,24 @@
-"""Waits for a notebook's pod from the controller. The module of the same name holds the documentation."""
+"""Waits for a notebook's pod from the controller."""
 
 from __future__ import annotations
 
 import time
 from typing import Any, Mapping, Sequence
 
-from ansible.plugins.action import ActionBase
-
+from ..plugin_utils._common.action import OnController, Result
 from ..plugin_utils._kube import client as kube_client
 from ..plugin_utils._kube.plan import is_ready
 
-OPTIONS = {
-    "kubeconfig": {"type": "raw", "required": True},
-    "namespace": {"required": True},
-    "user": {"required": True},
-    "timeout": {"type": "int", "default": 900},
-}
 SETTLE_SECONDS = 10  # the share of the pod before it may still be on its way back
 _PASSING = ("ContainerCreating", "PodInitializing")
 
 
-class ActionModule(ActionBase):
-    _requires_connection = False
+class ActionModule(OnController):
+    errors = (kube_client.ApiError, ImportError)
 
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        _, options = self.validate_argument_spec(OPTIONS)
-        try:
-            with kube_client.connected(options["kubeconfig"]) as client:
-                return wait(client, options["namespace"], options["user"], options["timeout"])
-        except (kube_client.ApiError, ImportError) as error:
-            return {"failed": True, "msg": str(error)}
+    def perform(self, options: Result) -> Result:
+        with kube_client.connected(options["kubeconfig"]) as client:
+            return wait(client, options["namespace"], options["user"], options["timeout"])
 
 
 def wait(client: kube_client.Client, namespace: str, user: str, timeout: int) -> dict[str, Any]:

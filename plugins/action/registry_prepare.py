@@ -1,32 +1,26 @@
-"""Decide on the controller what the role registry has to do. The module of the same name holds the documentation."""
+"""Decide on the controller what the role registry has to do."""
 
 from __future__ import annotations
 
-from typing import Any
-
-from ansible.plugins.action import ActionBase
-
+from ..plugin_utils._common.action import OnController, Result, failed
 from ..plugin_utils._registry import certificates as registry_certificates
 from ..plugin_utils._registry.secrets import Store
 from ..plugin_utils._registry.site import Site
 
 
-class ActionModule(ActionBase):
-    _requires_connection = False
+class ActionModule(OnController):
+    errors = (ValueError, OSError)
 
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        try:
-            site = Site(task_vars or {}, self._templar.template)
-            if (task_vars or {}).get("inventory_hostname") != site.host:
-                raise ValueError(f"The site's registry is on {site.host}. Put this host in the group registry instead.")
-            if site.problems:
-                return {"failed": True, "msg": site.problems}
-            settings = site.settings
-            due = registry_certificates.due(settings) if site.plan.ours and site.plan.tls else []
-            if due and not self._task.check_mode:
-                Store(settings.secrets_folder).prepare()
-        except (ValueError, OSError) as error:
-            return {"failed": True, "msg": str(error)}
+    def perform(self, options: Result) -> Result:
+        site = Site(self.variables, self._templar.template)
+        if self.variables.get("inventory_hostname") != site.host:
+            return failed(f"The site's registry is on {site.host}. Put this host in the group registry instead.")
+        if site.problems:
+            return failed(site.problems)
+        settings = site.settings
+        due = registry_certificates.due(settings) if site.plan.ours and site.plan.tls else []
+        if due and not self._task.check_mode:
+            Store(settings.secrets_folder).prepare()
         return {
             "changed": bool(due),
             "ours": site.plan.ours,

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ansible.plugins.action import ActionBase
-
+from ..plugin_utils._common.action import Action, Result, failed
 from ..plugin_utils._registry import certificates as registry_certificates
 from ..plugin_utils._registry import plan as registry_plan
 from ..plugin_utils._registry.secrets import CERTIFICATE, KEY, PULL, PUSH, Store
@@ -15,38 +12,30 @@ from ..plugin_utils._registry.site import Site
 _NOT_MADE = "(to be made)"
 
 
-class ActionModule(ActionBase):
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        result: dict[str, Any] = super().run(tmp, task_vars)
-        try:
-            site = Site(task_vars or {}, self._templar.template)
-            if site.plan.problems:
-                return {"failed": True, "msg": site.plan.problems}
-            if site.plan.ours:
-                arguments = self._arguments(site)
-                result.update(self._execute_module("gpuslice.cluster.registry_service", arguments, task_vars=task_vars))
-            if not (result.get("failed") or self._task.check_mode or site.settings.external):
-                site.remember()
-        except (ValueError, OSError) as error:
-            return {"failed": True, "msg": str(error)}
+class ActionModule(Action):
+    errors = (ValueError, OSError)
+
+    def perform(self, options: Result) -> Result:
+        site = Site(self.variables, self._templar.template)
+        if site.plan.problems:
+            return failed(site.plan.problems)
+        result = self.call({**options, **self._secrets(site)}) if site.plan.ours else {}
+        if not (result.get("failed") or self._task.check_mode or site.settings.external):
+            site.remember()
         for warning in registry_certificates.warnings(site.settings):
             self._display.warning(warning)
         result.pop("invocation", None)
         return result
 
-    def _arguments(self, site: Site) -> dict[str, Any]:
+    def _secrets(self, site: Site) -> Result:
         settings, store = site.settings, Store(site.settings.secrets_folder)
         used = registry_plan.secrets_in_use(settings, site.plan)
         for name in (PULL, PUSH):
             if used.get(name) is False and not self._task.check_mode:
                 store.prepare()
                 store.make_password(name)
-        arguments = {
-            **self._task.args,
-            "fingerprints": {
-                name: registry_plan.GIVEN if given else store.fingerprint(name) for name, given in used.items()
-            },
-        }
+        fingerprints = {name: registry_plan.GIVEN if given else store.fingerprint(name) for name, given in used.items()}
+        arguments: Result = {"fingerprints": fingerprints}
         if site.plan.tls:
             # Clients that trust only the root need the operator's intermediate CA beside our certificate.
             chain = store.text(CERTIFICATE) + settings.ca_certificate

@@ -1,13 +1,12 @@
-"""Starts a role. The module of the same name holds the documentation."""
+"""Starts a role."""
 
 from __future__ import annotations
-
-from typing import Any
 
 from ansible.errors import AnsibleError
 from ansible.module_utils.common.validation import check_type_bool
 
 from ..module_utils._host.snapshot import Host
+from ..plugin_utils._common.action import Result, failed
 from ..plugin_utils._host.presence import RUN
 from ..plugin_utils._inventory import inventory
 from ..plugin_utils._preflight import needs as plan_needs
@@ -19,13 +18,12 @@ BEGUN = "_gpuslice_begun"
 
 
 class ActionModule(host_state.ActionModule):
-    def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        self._variables = variables = task_vars or {}
-        role = self.validate_argument_spec({"role": {"required": True}})[1]["role"]
+    def perform(self, options: Result) -> Result:
+        variables, role = self.variables, options["role"]
         known = variables.get("ansible_facts", {})
         host, result = variables.get("gpuslice_host"), {}
         if host is None or known.get("gpuslice_host", {"run": RUN}).get("run") != RUN:
-            result = super().run(tmp, task_vars)
+            result = super().perform({})
             if result.get("failed"):
                 return result
             host = result["ansible_facts"]["gpuslice_host"]
@@ -42,17 +40,14 @@ class ActionModule(host_state.ActionModule):
         if not (problems or earlier) and role != "notebook" and "site" in host:
             problems = self._of_another_site(host)
         if problems:
-            return {"failed": True, "msg": problems}
+            return failed(problems)
         return {**result, "ansible_facts": {**result.get("ansible_facts", {}), BEGUN: {RUN: [*earlier, role]}}}
 
     def _of_another_site(self, host: Host) -> list[str]:
         try:
             if check_type_bool(self._variable("gpuslice_take_over_hosts", False)):
                 return []
-            site = Site(self._variables, self._templar.template)
-            return membership.problems(self._variables["inventory_hostname"], host["site"], site)
+            site = Site(self.variables, self._templar.template)
+            return membership.problems(self.variables["inventory_hostname"], host["site"], site)
         except (ValueError, TypeError, AnsibleError):  # a bad setting, which preflight reports
             return []
-
-    def _arguments(self) -> dict[str, Any]:
-        return {}

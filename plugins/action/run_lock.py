@@ -2,20 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from ansible.plugins.action import ActionBase
-
+from ..plugin_utils._common.action import Action, Result
 from ..plugin_utils._host import presence
 
 
-class ActionModule(ActionBase):
+class ActionModule(Action):
     _supports_check_mode = False
 
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        super().run(tmp, task_vars)
-        arguments = {"claim": presence.claim(presence.start(self._connection).pid)}
-        try:
-            return dict(self._execute_module("gpuslice.cluster.run_lock", arguments, task_vars=task_vars))
-        finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
+    def perform(self, options: Result) -> Result:
+        return self.call({"claim": presence.claim(presence.start(self._connection).pid)})

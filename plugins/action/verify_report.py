@@ -1,33 +1,25 @@
-"""Writes the verification report on the controller."""
+"""Prints the verification table, which a callback would quote or fold, and writes the report."""
 
 from __future__ import annotations
 
 import json
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
-
-from ansible.plugins.action import ActionBase
-from ansible.utils.display import Display
 
 from ..module_utils._host import atomic
+from ..plugin_utils._common.action import OnController, Result, failed
 from ..plugin_utils._verify import report, report_page
+from ..plugin_utils._verify.table import table
 
-OPTIONS = {"hosts": {"type": "list", "elements": "str", "required": True}, "folder": {"type": "path", "required": True}}
 
-
-class ActionModule(ActionBase):
-    _requires_connection = False
-
-    def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
-        super().run(tmp, task_vars)
-        _, options = self.validate_argument_spec(OPTIONS)
-        if self._task.check_mode:
+class ActionModule(OnController):
+    def perform(self, options: Result) -> Result:
+        variables = self.variables["hostvars"]
+        rows = {host: variables[host].get("verify_rows") for host in options["hosts"]}
+        self._display.display("\n".join(["", *table(rows, every_row=self._display.verbosity > 0), ""]))
+        if self._task.check_mode or not options["folder"]:
             return {"changed": False, "files": []}
-        variables = (task_vars or {})["hostvars"]
-        hosts = {
-            host: (variables[host].get("verify_rows"), variables[host].get("_verify_host")) for host in options["hosts"]
-        }
+        hosts = {host: (its_rows, variables[host].get("_verify_host")) for host, its_rows in rows.items()}
         data = report.build(hosts, datetime.now(timezone.utc).isoformat(timespec="seconds"))
         folder = Path(options["folder"]).absolute()
         texts = {
@@ -42,6 +34,6 @@ class ActionModule(ActionBase):
                 atomic.write(path, text.encode(errors="replace"), contended=True)
         except OSError as error:
             fix = 'Set verify_report_folder to a folder that you may write, or to "" for no report.'
-            return {"failed": True, "msg": f"The report cannot be written to {folder}: {error.strerror}. {fix}"}
-        Display().display(f"The report: {folder / 'verify.html'}\n")
+            return failed(f"The report cannot be written to {folder}: {error.strerror}. {fix}")
+        self._display.display(f"The report: {folder / 'verify.html'}\n")
         return {"changed": False, "files": [str(path) for path in texts]}

@@ -25,7 +25,7 @@ from typing import Any, Callable
 from ansible import constants
 from ansible.plugins.callback import default
 
-from ..module_utils._verify.rows import plain
+from ..plugin_utils._common.words import plain
 from ..plugin_utils._verify.failures import SHOW, Endings, causes
 
 

@@ -6,11 +6,10 @@ from dataclasses import asdict
 from typing import Any, Callable, Mapping
 
 from ..module_utils._driver import reboot as plan_reboot
-from ..module_utils._host.platforms import Platform
 from ..module_utils._host.snapshot import Host
 from ..plugin_utils._driver import plan as plan_driver
 from ..plugin_utils._driver.choices import Choices
-from ..plugin_utils._host.facts import platform
+from ..plugin_utils._host.facts import Platform, platform
 
 
 def driver_plan(host: Host, overrides: Platform, variables: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any, Callable
 
-from ..module_utils._host.platforms import Platform
 from ..module_utils._host.snapshot import Host
 from ..plugin_utils._engines import toolkit as plan_toolkit
-from ..plugin_utils._host.facts import platform
+from ..plugin_utils._host.facts import Platform, platform
 from ..plugin_utils._packages import plan as plan_sources
 
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any, Callable, Mapping
 
-from ..module_utils._host.platforms import Platform
 from ..module_utils._host.snapshot import Host
-from ..module_utils._power import plan as plan_power
 from ..plugin_utils._driver import plan as plan_driver
 from ..plugin_utils._driver.choices import Choices
 from ..plugin_utils._driver.install import HEADERS_HINT
-from ..plugin_utils._host.facts import platform
+from ..plugin_utils._host.facts import Platform, platform
 from ..plugin_utils._kube import kubelet as plan_kubelet
 from ..plugin_utils._packages import plan as plan_sources
+from ..plugin_utils._power import plan as plan_power
 from ..plugin_utils._preflight import plan as plan_preflight
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any, Callable, Mapping, Sequence
 
-from ..module_utils._host.platforms import Platform
 from ..module_utils._host.snapshot import Host
-from ..plugin_utils._host.facts import platform
+from ..plugin_utils._host.facts import Platform, platform
 from ..plugin_utils._upgrade import turn as upgrade_turn
 from ..plugin_utils._upgrade.nodes import Json
 from ..plugin_utils._verify.failures import causes

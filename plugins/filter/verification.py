@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from ..module_utils._verify.rows import NOTHING, Check, failures, result, rows_of_tasks
+from ..module_utils._verify.rows import NOTHING, Check, failures, result
 from ..plugin_utils._kube.kubelet import LEFT_TO_NVIDIA
 from ..plugin_utils._verify.report import describe_host
+from ..plugin_utils._verify.table import rows_of_tasks
 
 
 def left_to_nvidia(check: str) -> dict[str, Any]:

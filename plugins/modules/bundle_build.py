@@ -34,6 +34,9 @@ options:
   manifest:
     description: An earlier bundle or its manifest, in place of the four options above.
     type: path
+  mirrors: {description: As the variable C(bundle_mirrors)., type: dict}
+  repositories: {description: As the variable C(bundle_repositories)., type: list, elements: dict}
+  packages: {description: As the variable C(bundle_packages)., type: list, elements: str}
   cache:
     description: Where downloads are kept.
     type: path

@@ -4,6 +4,7 @@ DOCUMENTATION = """
 module: cluster_state
 short_description: Read all that the role device_plugin needs to know about a cluster
 description:
+  - Internal to this collection.
   - Asks the API server from the controller, in one task, and changes nothing. No host is contacted.
 requirements:
   - The Python package C(kubernetes) on the controller

@@ -57,9 +57,8 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils._verify.engine import Docker, ProbeError, probe_host
-from ..module_utils._verify.judge import host_check, judge_host_view, judge_no_view
-from ..module_utils._verify.pod import NAMESPACE, POD_CHECK
-from ..module_utils._verify.room import pod_share
+from ..module_utils._verify.judge import POD_CHECK, host_check, judge_host_view, judge_no_view
+from ..module_utils._verify.room import NAMESPACE, pod_share
 from ..module_utils._verify.rows import CHECK_MODE, NOTHING, Check, Row, result
 from ..module_utils._verify.session import ARGUMENTS, Session, out_of_range
 from ..module_utils._verify.trials import GpusOptionTrial, ViewTrial

@@ -15,6 +15,7 @@ options:
   name:
     description: The node. V(read) needs none.
     type: str
+    default: ""
   state:
     description:
       - V(read) returns all nodes and their GPU pods.
@@ -32,6 +33,7 @@ options:
       - The pods that must leave. Those with a limit in C(share_names) or of C(nvidia.com), and those that C(seeing)
         names as NAMESPACE/NAME; with C(everything), all.
     type: dict
+    default: {}
   evict_bare_pods:
     description: Whether pods without a controller are evicted. Otherwise they are waited for.
     type: bool
@@ -44,6 +46,7 @@ options:
     description: What V(cordoned) returned.
     type: list
     elements: dict
+    default: []
   cordoned:
     description: What V(uncordoned) returned. If true, V(recovered) does not wait for pods that cannot be scheduled.
     type: bool

@@ -15,6 +15,7 @@ options:
   cluster:
     description: What M(gpuslice.cluster.upgrade_node) has read. Empty for a Docker-only fleet.
     type: dict
+    default: {}
   batch_size:
     description: How many hosts change their driver at a time.
     type: int

@@ -2,10 +2,11 @@
 
 DOCUMENTATION = """
 module: verify_report
-short_description: Write the verification report as JSON, JUnit and HTML
+short_description: Print the verification table, and write the report as JSON, JUnit and HTML
 description:
   - Internal to this collection.
-  - Writes what the role C(verify) found on several hosts to C(verify.json), C(verify.xml) and C(verify.html).
+  - Prints C(verify_rows) of several hosts as one table, and never fails for a row. A host that lacks it has failed.
+  - Writes the same to C(verify.json), C(verify.xml) and C(verify.html).
   - Runs on the controller, replaces the last report, and never reports a change. In check mode it writes nothing.
 author: The gpuslice maintainers (!UNKNOWN)
 options:
@@ -15,9 +16,8 @@ options:
     elements: str
     required: true
   folder:
-    description: Made if it is missing. A relative path starts from where C(ansible-playbook) was run.
+    description: Made if it is missing, and relative to the working folder. Empty for no report.
     type: path
-    required: true
 """
 
 EXAMPLES = "\n# See roles/verify/tasks/main.yml.\n"

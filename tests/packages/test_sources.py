@@ -252,7 +252,7 @@ def test_a_mirror_that_is_no_url_is_refused(bare, url):
 
 
 def test_the_roles_defaults_are_those_that_other_roles_assume():
-    defaults = facts.load(facts.PLUGINS.parent / "roles/package_source/defaults/main.yml")
+    defaults = facts.load(facts.FOLDER.parents[2] / "roles/package_source/defaults/main.yml")
     assert source_settings.mirrors(defaults) == source_settings.mirrors({}) == vars(Mirrors())
 
 

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 from ansible_collections.gpuslice.cluster.plugins.module_utils._host.machine import Machine
-from ansible_collections.gpuslice.cluster.plugins.module_utils._power import plan as plan_power
 from ansible_collections.gpuslice.cluster.plugins.module_utils._power import state as state_power
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._power import plan as plan_power
 
 from tests.host.test_roles import ansible, inventory
 

@@ -7,11 +7,11 @@ from dataclasses import asdict
 import pytest
 from ansible_collections.gpuslice.cluster.plugins.module_utils._host.machine import Machine
 from ansible_collections.gpuslice.cluster.plugins.module_utils._kube import kubelet as state_kubelet
-from ansible_collections.gpuslice.cluster.plugins.module_utils._power import plan as plan_power
 from ansible_collections.gpuslice.cluster.plugins.module_utils._uninstall import apply as uninstall_apply
 from ansible_collections.gpuslice.cluster.plugins.module_utils._uninstall import shares as uninstall_shares
 from ansible_collections.gpuslice.cluster.plugins.module_utils._uninstall import state as uninstall_state
 from ansible_collections.gpuslice.cluster.plugins.plugin_utils._host import facts
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._power import plan as plan_power
 from ansible_collections.gpuslice.cluster.plugins.plugin_utils._uninstall import plan as uninstall_plan
 
 from gpuslice.daemon.ledger import Holder, Ledger, Life, PodContainer, Process

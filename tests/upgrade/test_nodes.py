@@ -4,7 +4,7 @@ import json
 import socket
 
 import pytest
-from ansible_collections.gpuslice.cluster.plugins.action.upgrade_node import OPTIONS, _perform
+from ansible_collections.gpuslice.cluster.plugins.action.upgrade_node import ActionModule, _perform
 from ansible_collections.gpuslice.cluster.plugins.module_utils._upgrade.record import UpgradeError
 from ansible_collections.gpuslice.cluster.plugins.plugin_utils._kube import client as kube_client
 
@@ -16,7 +16,7 @@ PODS = "/api/v1/namespaces/default/pods"
 SETS = "/apis/apps/v1/namespaces/default/replicasets"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
 SHARE = {"gpuslice.io/memory": "1"}
-DEFAULTS = {name: option.get("default") for name, option in OPTIONS.items()}
+DEFAULTS = {name: option.get("default") for name, option in ActionModule.specification.items()}
 USUAL = {**DEFAULTS, "pods": {"share_names": list(SHARE)}, "evict_bare_pods": True}
 
 

@@ -3,11 +3,11 @@ from pathlib import Path
 import pytest
 import yaml
 from ansible_collections.gpuslice.cluster.plugins.module_utils._verify import judge
-from ansible_collections.gpuslice.cluster.plugins.module_utils._verify import pod as verify_pod
 from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.cards import MIB, Card, Host, Link
 from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.links import judge_fabric, judge_links
-from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.room import Share
+from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.room import NAMESPACE, Share
 from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.rows import Check
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._verify import pod as verify_pod
 
 from gpuslice.kube.placement.cluster import Cluster, Node
 from gpuslice.kube.pods import GpuPod
@@ -195,5 +195,5 @@ def test_a_pod_that_finds_the_node_full_is_skipped_but_not_one_that_finds_it_bro
 
 def test_the_pod_runs_in_the_namespace_that_we_make_and_that_allows_its_volume():
     role = Path(__file__).parents[2] / "roles/device_plugin"
-    assert yaml.safe_load((role / "defaults/main.yml").read_text())["device_plugin_namespace"] == verify_pod.NAMESPACE
+    assert yaml.safe_load((role / "defaults/main.yml").read_text())["device_plugin_namespace"] == NAMESPACE
     assert "pod-security.kubernetes.io/enforce: privileged" in (role / "templates/access.yml.j2").read_text()

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpuslice.cluster.plugins.module_utils._verify import engine as verify_engine
-from ansible_collections.gpuslice.cluster.plugins.module_utils._verify import pod as verify_pod
 from ansible_collections.gpuslice.cluster.plugins.module_utils._verify import session as verify_session
 from ansible_collections.gpuslice.cluster.plugins.module_utils._verify import trials as verify_trials
 from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.cards import Host
@@ -17,6 +16,7 @@ from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.trials im
     LeftoverTrial,
     MemoryTrial,
 )
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._verify import pod as verify_pod
 
 from gpuslice import pages
 

@@ -5,13 +5,8 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.rows import (
-    Check,
-    Figures,
-    result,
-    rows_of_tasks,
-    table,
-)
+from ansible_collections.gpuslice.cluster.plugins.module_utils._verify.rows import Check, Figures, result
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._verify.table import rows_of_tasks, table
 
 ROOT = Path(__file__).parents[2]
 CAP = Check("0", "memory cap", "2048 MiB")

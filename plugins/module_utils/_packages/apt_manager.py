@@ -12,11 +12,10 @@ from urllib.parse import urlsplit
 
 from .._host import atomic
 from .._host.machine import Machine, Output
-from .._host.platforms import upstream
 from . import apt_unfinished, locks
 from .apt_sources import stanza
 from .manager import INSTALL_TIMEOUT, Manager, StaleIndex, Transaction, lay_over, one_line, proxy_of_environment
-from .specs import PackageError
+from .specs import PackageError, upstream
 
 # A dead source of the host's own must not stall the run for long.
 PATIENCE = ("-o", "Acquire::Retries=1", "-o", "Acquire::http::Timeout=20")

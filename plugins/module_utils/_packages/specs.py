@@ -9,8 +9,6 @@ import re
 from fnmatch import fnmatchcase
 from typing import Any, Iterable, Mapping, Sequence
 
-from .._host.platforms import upstream
-
 # For each name, its "candidate" or None, and its "versions", best first: by apt's pins, and then the newest.
 Offers = Mapping[str, Mapping[str, Any]]
 Installed = Mapping[str, Sequence[str]]
@@ -36,6 +34,11 @@ def alternatives(spec: str) -> list[tuple[str, str]]:
 
 def names(specs: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name for spec in specs for name, _ in alternatives(spec)))
+
+
+def upstream(version: str) -> str:
+    """A package's version without its epoch and its packaging revision."""
+    return version.rpartition(":")[2].partition("-")[0]
 
 
 def matches(version: str, asked: str) -> bool:

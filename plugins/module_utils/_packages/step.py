@@ -10,14 +10,13 @@ from typing import Any, Iterator, Mapping, Sequence
 
 from .._host import atomic
 from .._host.machine import Machine
-from .._host.platforms import upstream
 from .._host.state import distribution
 from . import apt_unfinished, origin, specs
 from .apt_manager import Apt
 from .dnf_manager import Dnf
 from .manager import Manager, Policy, StaleIndex, Transaction, one_line
 from .rpm_manager import Yum
-from .specs import Offers, PackageError
+from .specs import Offers, PackageError, upstream
 
 # A new version of one of these restarts an engine, or parts the driver's libraries from the loaded module.
 ENGINES = ("containerd", "containerd.io", "docker-ce", "docker.io", "moby-engine", "cri-o", "kubelet")

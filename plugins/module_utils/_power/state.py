@@ -11,6 +11,7 @@ from .._host.snapshot import Power
 
 # Of files with one name, udev reads only the first.
 UDEV_FOLDERS = ("/etc/udev/rules.d", "/run/udev/rules.d", "/usr/lib/udev/rules.d", "/lib/udev/rules.d")
+MARK = "# Disabled by gpuslice: "
 AUTO_ONLINE = "/sys/devices/system/memory/auto_online_blocks"
 
 

@@ -20,8 +20,7 @@ from .._packages import apt_manager, apt_unfinished
 from .._packages import origin as package_origin
 from .._packages.manager import Policy
 from .._packages.step import manager_of
-from .._power import plan as plan_power
-from .._power.state import UDEV_FOLDERS
+from .._power.state import MARK, UDEV_FOLDERS
 from .._registry import data as registry_data
 from . import shares
 from .state import DATA_MARK
@@ -144,7 +143,7 @@ def _packages(machine: Machine, removal: Removal, check_mode: bool) -> list[str]
 
 def _restore_rules(machine: Machine, name: str) -> None:
     """A file that is then the system's own again was our copy."""
-    path, former = machine.path(name), machine.text(name).replace(plan_power.MARK, "")
+    path, former = machine.path(name), machine.text(name).replace(MARK, "")
     if any(machine.text(f"{folder}/{path.name}") == former for folder in UDEV_FOLDERS[1:]):
         path.unlink()
     else:

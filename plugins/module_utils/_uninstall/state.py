@@ -23,7 +23,7 @@ from .._host.machine import NOT_RUN, Machine
 from .._packages import origin as package_origin
 from .._packages.specs import PackageError
 from .._packages.step import manager_of
-from .._power import plan as plan_power
+from .._power.state import MARK
 from .._registry import state as state_registry
 from .._upgrade import record as upgrade_record
 from . import shares
@@ -44,7 +44,7 @@ def read(module: Any, machine: Machine, data_folder: str, bundle_folder: str) ->
     return {
         "paths": paths,
         "shares": shares.running(machine),
-        "udev_rules": [name for name in machine.glob("/etc/udev/rules.d/*") if plan_power.MARK in machine.text(name)],
+        "udev_rules": [name for name in machine.glob("/etc/udev/rules.d/*") if MARK in machine.text(name)],
         "registry_data": registry_data(machine, data_folder),
         "notebook_work": machine.glob("/var/lib/gpuslice-notebooks/*/work"),
         "python": [name for name in (*_python_links(machine), PYTHON) if machine.exists(name)],

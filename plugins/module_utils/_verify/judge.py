@@ -13,6 +13,7 @@ Report = Mapping[str, Any]  # the probe's JSON
 CONTEXT_MIB = 1024  # the most that a CUDA context may take out of a share
 IN_MIG_MODE = "the GPU is in MIG mode, and is left alone"
 NO_CARDS = "The host has no NVIDIA GPU on its PCI bus. Check `lspci`, or take it out of the group `gpu`."
+POD_CHECK = Check(NOTHING, "pod sees", "its GPU only")
 _LIBRARIES = {"nvml": "NVML", "cuda": "CUDA"}
 _NOT_LOADED = "Check that the image uses glibc and that /etc/ld.so.preload in the container names libgpuslice.so."
 

@@ -11,6 +11,7 @@ from .judge import CONTEXT_MIB
 Status = Mapping[str, Any]  # `gpuslice status --json`
 
 NAME_PREFIX = "gpuslice-verify-"
+NAMESPACE = "gpuslice-system"  # of the pod: it allows hostPath, and has no tenant's quota or policies
 SMALL_MIB = 256  # for a container that only looks: it makes no context
 
 

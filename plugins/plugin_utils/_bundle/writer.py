@@ -14,9 +14,9 @@ from ...module_utils._bundle import manifest as bundle_manifest
 from ...module_utils._bundle.archive import BLOCK, CHUNK
 from ...module_utils._bundle.manifest import MANIFEST, MANIFEST_SUM, BundleError, Item, Manifest
 from ...module_utils._host import atomic
+from .. import ROOT
 
 SETUP = "setup.py"
-_PLUGINS = Path(__file__).resolve().parents[2]
 # They come first, so that even a truncated bundle can say what is wrong with it.
 _SETUP_FILES = {
     SETUP: "plugin_utils/_bundle/start.py",
@@ -51,7 +51,7 @@ def write(
     progress: Callable[[int, int], None] | None = None,
 ) -> Manifest:
     """Write the archive, unless `path` already is that archive, and a copy of its manifest beside it."""
-    setup = [Source(name, _PLUGINS / file, "setup", origin="gpuslice") for name, file in _SETUP_FILES.items()]
+    setup = [Source(name, ROOT / "plugins" / file, "setup", origin="gpuslice") for name, file in _SETUP_FILES.items()]
     ordered = [*setup, *sorted(sources, key=lambda source: source.path)]
     try:
         items = [_item(source) for source in ordered]

@@ -6,8 +6,9 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...module_utils._host.platforms import Platform, upstream
 from ...module_utils._host.snapshot import Host
+from ...module_utils._packages.specs import upstream
+from .._host.facts import Platform
 from .choices import Choices, branch_of
 from .offers import Offer, recognise
 from .selection import Target, settle, spec

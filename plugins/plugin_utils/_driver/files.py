@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from ansible.errors import AnsibleError
 
-from .._host.facts import PLUGINS
+from .. import ROOT
 
 with contextlib.suppress(ImportError):  # `ansible-test sanity` imports this file without it
     from cryptography import x509
@@ -34,7 +34,7 @@ def find(loader: Any, variable: str, name: str) -> Path:
     return found
 
 
-def from_bundle(place: str, folder: Path = PLUGINS.parent / "files") -> str:
+def from_bundle(place: str, folder: Path = ROOT / "files") -> str:
     """A bundle brings the driver's file along, so the inventory that built it also works inside the site."""
     brought = folder / unquote(place.partition("?")[0].rpartition("/")[2])
     return str(brought) if brought.is_file() else place

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...module_utils._driver.signing import CERTIFICATE, KEY
-from ...module_utils._host.platforms import Platform, upstream
 from ...module_utils._host.snapshot import Host
+from ...module_utils._packages.specs import upstream
+from .._host.facts import Platform
 from .choices import Choices, branch_of
 from .offers import Offer, installed_version, recognise
 from .selection import Selection, Target, headers_for, select, settle, spec

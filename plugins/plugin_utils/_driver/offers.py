@@ -6,7 +6,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Iterable, Iterator, Mapping
 
-from ...module_utils._host.platforms import Platform, upstream
+from ...module_utils._packages.specs import upstream
+from .._host.facts import Platform
 from .choices import branch_of
 
 

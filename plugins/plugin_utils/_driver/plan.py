@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, Mapping
 
 from ...module_utils._driver.reboot import USERS_SHOWN
-from ...module_utils._host.platforms import Platform
 from ...module_utils._host.snapshot import Host
-from ...module_utils._power import plan as plan_power
+from .._host.facts import Platform
+from .._power import plan as plan_power
 from . import fabric as plan_driver_fabric
 from . import install
 from .choices import Choices, branch_of

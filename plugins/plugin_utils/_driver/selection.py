@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, Mapping, Sequence
 
-from ...module_utils._host.platforms import Platform, describe, kernel_package
 from ...module_utils._host.snapshot import Distribution, Host
+from .._host.facts import Platform, describe, kernel_package
 from .choices import Choices
 from .offers import Offer, of_nvidia, of_runfile, offers, within
 

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from ...module_utils._host.platforms import Platform, describe, upstream
-from ...module_utils._host.snapshot import Host
-from ...module_utils._packages.specs import SPEC, matches, rpm_order
-from .._payload import payload  # noqa: F401 - puts the collection's own Python on the path
-from .containerd_toml import TomlFile
-
-# isort: split
 from gpuslice.request import Refusal
 from gpuslice.toolkit import CONFIG, IGNORES_VARIABLE, parse
+
+from ...module_utils._host.snapshot import Host
+from ...module_utils._packages.specs import SPEC, matches, rpm_order, upstream
+from .._host.facts import Platform, describe
+from .containerd_toml import TomlFile
 
 # Before this release the toolkit was other packages, each with versions of its own.
 FIRST_AS_FOUR = "1.11.0"

@@ -8,20 +8,45 @@ from __future__ import annotations
 
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable, Mapping
 
 import yaml
 
-from ...module_utils._host import platforms
-from ...module_utils._host.platforms import Platform
 from ...module_utils._host.snapshot import System
 
-PLUGINS = Path(__file__).resolve().parents[2]
-FOLDER = PLUGINS / "plugin_utils/platforms"
+Platform = Mapping[str, Any]
+FOLDER = Path(__file__).parents[1] / "platforms"
 
 
 def platform(host: System, overrides: Platform | None = None) -> dict[str, Any]:
-    return platforms.resolve(_LAYERS, host, overrides or {})
+    return resolve(_LAYERS, host, overrides or {})
+
+
+def resolve(layers: Iterable[Mapping[str, Any]], host: System, overrides: Platform) -> dict[str, Any]:
+    distribution = host["distribution"]
+    traits = {**distribution, "major": distribution["version"].partition(".")[0], "architecture": host["architecture"]}
+    facts: dict[str, Any] = {}
+    for layer in layers:
+        if all(traits[trait] in values for trait, values in layer["when"].items()):
+            facts.update(layer["facts"])
+    for name, value in overrides.items():
+        if name not in facts:
+            raise ValueError(f"gpuslice_platform has the unknown key {name!r}. The keys are {', '.join(facts)}.")
+        if not isinstance(value, type(facts[name])):
+            raise ValueError(f"gpuslice_platform.{name} is {value!r}. Write it in the form of {facts[name]!r}.")
+    return {**facts, **overrides}
+
+
+def describe(host: System) -> str:
+    distribution = host["distribution"]
+    return f"{distribution['id']} {distribution['version'] or distribution['codename']} on {host['architecture']}"
+
+
+def kernel_package(name: str, kernel: str) -> str:
+    """On EL, the package for one kernel: kernel-devel for 5.14.0-427.el9.aarch64+64k is kernel-64k-devel-5.14.0-..."""
+    release, _, flavour = kernel.partition("+")
+    name = name.replace("kernel-", f"kernel-{flavour}-", 1) if flavour else name
+    return f"{name}-{release}".rstrip("-")
 
 
 @lru_cache(maxsize=None)

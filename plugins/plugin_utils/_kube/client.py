@@ -76,7 +76,7 @@ class Client:
 def connected(kubeconfig: Any, agent: str = "gpuslice-ansible") -> Iterator[Client]:
     """`kubeconfig` is a dictionary or a path. The API server records `agent` as the manager of what it writes."""
     if kubernetes is None:
-        raise ImportError(LACKING)
+        raise ImportError(f"The cluster cannot be read: {LACKING}. Install it with pip.")
     # The library writes keys to files and removes them at exit, which an Ansible worker never reaches.
     with tempfile.TemporaryDirectory() as keys:
         settings, config = kubernetes.client.Configuration(), kubernetes.config

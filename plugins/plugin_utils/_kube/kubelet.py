@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Collection, Sequence
+from typing import Collection
 
 from ...module_utils._host.snapshot import Kubelet
 from ...module_utils._kube.kubelet import NVIDIAS, OURS, served_by
+from .._common.words import listed
 
-MAX_NAMED = 20
 LEFT_TO_NVIDIA = (
     "NVIDIA's device plugin serves this node, which gives whole GPUs and no shares. "
     "To take it over, set gpuslice_device_plugin: gpuslice on the host."
@@ -29,7 +29,7 @@ def problems(kubelet: Kubelet, choice: str) -> list[str]:
     if choice != NVIDIAS or not kubelet["holders"]:
         return []
     return [
-        f"gpuslice_device_plugin is nvidia, but pods hold GPUs through gpuslice: {_listed(kubelet['holders'])}. "
+        f"gpuslice_device_plugin is nvidia, but pods hold GPUs through gpuslice: {listed(kubelet['holders'])}. "
         "NVIDIA's plugin would give their GPUs away, and they would restart without caps. Drain the node first."
     ]
 
@@ -42,11 +42,6 @@ def notes(kubelet: Kubelet, choice: str, exempt: Collection[str]) -> list[str]:
         return []
     namespaces = sorted({*exempt, *(pod.partition("/")[0] for pod in pods)})
     return [
-        f"These pods see GPUs without asking for any, and will see none after their next start: {_listed(pods)}. "
+        f"These pods see GPUs without asking for any, and will see none after their next start: {listed(pods)}. "
         f"Give them limits, or exempt their namespaces with gpuslice_monitoring_namespaces: [{', '.join(namespaces)}]."
     ]
-
-
-def _listed(pods: Sequence[str]) -> str:
-    more = len(pods) - MAX_NAMED
-    return ", ".join(pods[:MAX_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -7,13 +7,11 @@ import re
 from collections import defaultdict
 from typing import Any, Collection, Mapping, Sequence
 
-from ...module_utils._kube.kubelet import NVIDIAS, OURS, PLUGINS, served_by
-from .._inventory import inventory
-from .._payload import payload  # noqa: F401 - puts the collection's own Python on the path
-
-# isort: split
 from gpuslice.kube.names import NODE_LABEL, SLOTS, Json
 from gpuslice.request import Refusal
+
+from ...module_utils._kube.kubelet import NVIDIAS, OURS, PLUGINS, served_by
+from .._inventory import inventory
 
 HOST_ANNOTATION = "gpuslice.io/inventory-host"
 NVIDIA_LABEL = "gpuslice.io/nvidia-plugin"  # the node runs the copy of NVIDIA's plugin that we installed

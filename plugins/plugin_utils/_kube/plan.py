@@ -9,13 +9,12 @@ from datetime import datetime, timedelta, timezone
 from typing import Any, Mapping, Sequence
 from urllib.parse import urlsplit
 
-from .._payload import payload  # also puts the collection's own Python on the path
-
-# isort: split
 from gpuslice.kube import dialects
 from gpuslice.kube.names import Json
 from gpuslice.kube.placement import cluster
 from gpuslice.request import Refusal
+
+from .. import SOURCE
 
 # The first minor version of Kubernetes that takes each.
 _SCHEDULER_APIS = {25: "v1", 23: "v1beta3", 22: "v1beta2", 19: "v1beta1", 18: "v1alpha2"}
@@ -122,7 +121,7 @@ def is_ready(workload: Json) -> bool:
 
 
 def kubectl_plugin(path: str) -> Json:
-    return {"path": path, "content": (payload.SOURCE / "gpuslice/kube/kubectl_gpuslice.py").read_text(encoding="utf-8")}
+    return {"path": path, "content": (SOURCE / "gpuslice/kube/kubectl_gpuslice.py").read_text(encoding="utf-8")}
 
 
 def share_names(aliases: Mapping[str, str]) -> list[str]:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Sequence
 
-from .._kube.nodes import HOST_ANNOTATION  # also puts the collection's own Python on the path
-from .settings import Json
-
-# isort: split
 from gpuslice.kube import dialects, pods
 from gpuslice.kube.names import SLOTS
 from gpuslice.kube.placement.cluster import Cluster, read_node
 from gpuslice.request import Refusal
+
+from .._kube.nodes import HOST_ANNOTATION
+from .settings import Json
 
 
 def place(wanted: Json, found: Json, hosts: Sequence[str], storage_class: str, named: str = "") -> dict[str, str]:

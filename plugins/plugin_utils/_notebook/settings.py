@@ -7,12 +7,10 @@ import os
 import re
 from typing import Any, Mapping
 
-from ...module_utils._registry.image_layers import split_name
-from .._payload import payload  # noqa: F401 - puts the collection's own Python on the path
-
-# isort: split
 from gpuslice import units
 from gpuslice.request import Refusal
+
+from ...module_utils._registry.image_layers import split_name
 
 PORT = 8888
 HOME = "/work"

@@ -7,12 +7,12 @@ import re
 from dataclasses import dataclass, field, fields
 from typing import Any, Mapping, Sequence
 
-from ...module_utils._host.platforms import Platform, describe
 from ...module_utils._host.snapshot import AptSource, Host
 from ...module_utils._packages import apt_sources, rpm_sources, specs
 from .._driver import plan as plan_driver
 from .._driver.choices import Choices
 from .._engines import toolkit as plan_toolkit
+from .._host.facts import Platform, describe
 from . import archive as plan_archive
 from . import repositories
 from .repositories import Mirrors, Repository

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from string import Template
 
-from ...module_utils._host.platforms import Platform
 from ...module_utils._host.snapshot import System
+from .._host.facts import Platform
 
 DEBIAN_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64", "ppc64le": "ppc64el"}
 

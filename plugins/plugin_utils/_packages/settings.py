@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import fields
 from typing import Any, Callable, Mapping
 
-from ...module_utils._host.platforms import kernel_package
 from ...module_utils._host.snapshot import System
 from .._engines import plan as plan_engines
-from .._host.facts import platform
+from .._host.facts import kernel_package, platform
 from .._inventory import inventory
 from .repositories import Mirrors
 

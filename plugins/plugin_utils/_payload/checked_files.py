@@ -8,9 +8,6 @@ import os
 from pathlib import Path
 from typing import Callable
 
-from . import payload  # noqa: F401 - puts the collection's own Python on the path
-
-# isort: split
 from gpuslice import native
 
 _VERSION = 1

@@ -10,27 +10,21 @@ import gzip
 import hashlib
 import importlib.metadata
 import io
-import sys
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Iterable, Mapping
 
+from gpuslice import __version__, native
+
 from ...module_utils._host import atomic
 from ...module_utils._host.state import MODULE_LIST, modules_digest
+from .. import SOURCE
 from . import requirements
 
 with contextlib.suppress(ImportError):  # `ansible-test sanity` imports this file without it
     from packaging.requirements import Requirement
 
-
-# Galaxy installs no Python package, so the collection carries its own.
-SOURCE = Path(__file__).resolve().parents[3] / "src"
-if str(SOURCE) not in sys.path:
-    sys.path.insert(0, str(SOURCE))
-
-from gpuslice import __version__, native
-from gpuslice.native import BuildError as BuildError
 
 HOST_PACKAGES = ("nvidia-ml-py", "tomli")
 IMAGE_PACKAGES = ("grpclib", "protobuf", "kubernetes")
@@ -101,7 +95,7 @@ def _with_dependencies(names: Iterable[str]) -> list[importlib.metadata.Distribu
         try:
             package = importlib.metadata.distribution(name)
         except importlib.metadata.PackageNotFoundError:
-            raise BuildError(f"The controller lacks the Python package {name}. {requirements.FIX}") from None
+            raise native.BuildError(f"The controller lacks the Python package {name}. {requirements.FIX}") from None
         if package.name not in found:
             found[package.name] = package
             for requirement in map(Requirement, package.requires or ()):
@@ -115,7 +109,7 @@ def _package_files(packages: Iterable[importlib.metadata.Distribution]) -> dict[
     files = {}
     for package in packages:
         if package.files is None:
-            raise BuildError(f"{package.name} was installed without a list of its files. Install it with pip.")
+            raise native.BuildError(f"{package.name} was installed without a list of its files. Install it with pip.")
         for path in package.files:
             local = path.parts[0] == ".." or path.name in _OF_THIS_INSTALL
             if not local and path.suffix not in (".so", ".pyc", ".pyi"):

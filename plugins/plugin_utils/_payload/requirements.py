@@ -5,9 +5,9 @@ from __future__ import annotations
 import importlib.metadata
 import shlex
 import sys
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[3]
+from .. import ROOT
+
 FILE = ROOT / "meta/requirements.txt"
 FIX = f"Run: {shlex.join([sys.executable, '-m', 'pip', 'install', '-r', str(FILE)])}"
 

@@ -6,13 +6,13 @@ from datetime import timedelta
 from typing import Any, Mapping, Sequence
 
 from ...module_utils._driver import reboot as plan_reboot
-from ...module_utils._host.platforms import Platform, describe
 from ...module_utils._host.snapshot import Host
-from ...module_utils._power import plan as plan_power
 from .._driver import plan as plan_driver
 from .._driver.choices import Choices
 from .._engines import toolkit as plan_toolkit
+from .._host.facts import Platform, describe
 from .._packages import plan as plan_sources
+from .._power import plan as plan_power
 
 ARCHITECTURES = ("x86_64", "aarch64", "ppc64le")
 # A driver brings a compiler and the kernel's headers, and is built under /var.

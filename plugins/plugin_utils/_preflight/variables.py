@@ -10,19 +10,15 @@ from typing import Any, Callable, Iterable, Mapping
 import yaml
 from ansible.module_utils.common.arg_spec import ArgumentSpecValidator
 
+from gpuslice import config
+
 from ...module_utils._host.state import parse_distribution
 from ...module_utils._registry.image_layers import split_name
-from .._host.facts import PLUGINS, load, platform
-from .._inventory import (
-    inventory,
-    spelling,
-)
+from .. import ROOT
+from .._host.facts import load, platform
+from .._inventory import inventory, spelling
 from .._inventory.files import Files, Place
-from .._payload import payload  # noqa: F401 - payload puts our own Python on the path
 from .._registry import entries as registry_entries
-
-# isort: split
-from gpuslice import config
 
 # Names with our prefix that we set ourselves, or that only a playbook reads.
 FACTS = ("gpuslice_host", "gpuslice_kubeconfig")
@@ -98,7 +94,7 @@ class Findings:
 
 @lru_cache(maxsize=None)
 def options() -> dict[str, Any]:
-    specifications = [load(path) for path in sorted(PLUGINS.parent.glob("roles/*/meta/argument_specs.yml"))]
+    specifications = [load(path) for path in sorted(ROOT.glob("roles/*/meta/argument_specs.yml"))]
     entries = [entry for specification in specifications for entry in specification["argument_specs"].values()]
     return {name: option for entry in entries for name, option in (entry.get("options") or {}).items()}
 

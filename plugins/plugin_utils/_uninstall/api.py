@@ -6,14 +6,13 @@ import json
 import time
 from typing import Callable, Iterator, Mapping, Sequence
 
+from gpuslice.kube.names import Json
+from gpuslice.request import Refusal
+
+from .._common.words import listed
 from .._kube.client import NOT_FOUND, Client
 from . import cluster as decide
 from .cluster import NOTEBOOK_LABEL, OUR_NAMES, POLICIES, SECURITY_LABEL, Scope, name_of, place_of
-from .plan import listed
-
-# isort: split
-from gpuslice.kube.names import Json
-from gpuslice.request import Refusal
 
 _LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"

@@ -6,14 +6,13 @@ import copy
 from dataclasses import dataclass
 from typing import Any, Iterator, Mapping, Sequence
 
-from .._kube import nodes as kube_nodes
-from .._kube.nodes import HOST_ANNOTATION, NVIDIA_LABEL, SWITCH_LABEL, TOOLKIT_LABEL, is_control_plane
-from .plan import listed
-
-# isort: split
 from gpuslice.kube import dialects, pods
 from gpuslice.kube.names import GPU_LABELS, LABELS_ANNOTATION, NODE_LABEL, SCHEDULER, Json
 from gpuslice.request import Refusal
+
+from .._common.words import listed
+from .._kube import nodes as kube_nodes
+from .._kube.nodes import HOST_ANNOTATION, NVIDIA_LABEL, SWITCH_LABEL, TOOLKIT_LABEL, is_control_plane
 
 OUR_LABEL = "app.kubernetes.io/name"
 NOTEBOOK_LABEL = "gpuslice.io/notebook"

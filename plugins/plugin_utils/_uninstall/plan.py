@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Mapping, Sequence
 
 from ...module_utils._engines import rancher
 from ...module_utils._engines.changes import NVIDIA_RUNTIME
 from ...module_utils._host.footprint import DRIVER_CACHE, RUNTIME_SHIM, UNITS
-from ...module_utils._host.platforms import Platform
 from ...module_utils._host.snapshot import Host
 from ...module_utils._packages.origin import DOCKER, DRIVER, REGISTRY, TOOLKIT
 from ...module_utils._packages.specs import select
@@ -17,12 +16,13 @@ from ...module_utils._registry import state as state_registry
 from ...module_utils._uninstall.apply import Removal
 from ...module_utils._uninstall.docker import WOULD_BE_UNCAPPED
 from ...module_utils._uninstall.state import STREAM
+from .._common.words import listed
 from .._driver import plan as plan_driver
 from .._driver.install import driver_set
+from .._host.facts import Platform
 from .._inventory import inventory
 
 Found = Mapping[str, Any]  # what the module uninstall_state says
-NAMES_SHOWN = 20
 _REGISTRY_PACKAGES = ("docker-registry", "docker-distribution")
 _CNI = "containernetworking-plugins"  # comes with Debian's skopeo
 _SERVICES = ["nvidia-persistenced.service", "nvidia-fabricmanager.service"]
@@ -132,11 +132,6 @@ def notes(planned: Sequence[str], kept_for: Sequence[str], needed: Sequence[str]
     )
     packages = f"Other packages need these, which gpuslice installed: {listed(needed)}."
     return [*planned, *([runtime] if kept_for else []), *([packages] if needed else [])]
-
-
-def listed(names: Iterable[str]) -> str:
-    every = sorted(set(names))
-    return ", ".join(every[:NAMES_SHOWN]) + (f" and {len(every) - NAMES_SHOWN} more" if every[NAMES_SHOWN:] else "")
 
 
 def _served(found: Found) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Collection, Mapping, Sequence
 
+from .._common.words import listed
 from .._kube.nodes import is_control_plane
 from .nodes import Json, is_cordoned, is_marked
 from .turn import Turn
@@ -112,7 +113,7 @@ def _release_line(name: str, entry: Entry) -> str:
     same = entry.release == entry.new_release
     change = f"{entry.release} stays" if same else f"{entry.release or 'none'} -> {entry.new_release}"
     unused = [each for each in entry.unused_releases if each != entry.new_release]
-    return f"  {name}: {change}" + (f"; deletes {_some(unused)}" if unused else "")
+    return f"  {name}: {change}" + (f"; deletes {listed(unused, SHOWN)}" if unused else "")
 
 
 def _turn_lines(name: str, entry: Entry) -> list[str]:
@@ -126,7 +127,7 @@ def _turn_lines(name: str, entry: Entry) -> list[str]:
     with_data = [pod for pod in entry.pods if pod in entry.pods_with_data]
     pods = {pod: has_owner for pod, has_owner in entry.pods.items() if entry.deletes_data or pod not in with_data}
     if owned := [pod for pod, has_owner in pods.items() if has_owner]:
-        details.append(f"evicts {_some(owned)}")
+        details.append(f"evicts {listed(owned, SHOWN)}")
     if bare := [pod for pod, has_owner in pods.items() if not has_owner]:
         verb = "evicts for good" if entry.evicts_bare_pods else "waits for"
         details.append(f"{verb} the pods without a controller: {', '.join(bare)}")
@@ -136,11 +137,7 @@ def _turn_lines(name: str, entry: Entry) -> list[str]:
         details.append(f"deletes the emptyDir data of {', '.join(losing)}")
     if entry.containers:
         verb = "stops, and later starts," if entry.stops_containers else "waits for"
-        details.append(f"{verb} Docker's {_some(entry.containers)}")
+        details.append(f"{verb} Docker's {listed(entry.containers, SHOWN)}")
     if turn.no_way_back:
         details.append(f"has no way back: {turn.no_way_back}")
     return [f"  {name}: {turn.old} -> {turn.new}", *(f"    {each}" for each in details)]
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:SHOWN]) + (f" and {len(names) - SHOWN} more" if len(names) > SHOWN else "")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from typing import Collection
 
-from ...module_utils._host.platforms import Platform
 from ...module_utils._host.snapshot import Host
 from .._driver import plan as plan_driver
 from .._driver.choices import VARIABLES, Choices, branch_of
 from .._driver.install import DRIVER_HINT, present_version
 from .._driver.offers import recognise
 from .._driver.selection import spec
+from .._host.facts import Platform
 from .nodes import Json
 
 # The variables that say which driver it is. The others, such as a signing key, hold for any.

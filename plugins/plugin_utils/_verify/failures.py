@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from ...module_utils._verify.rows import plain
+from .._common.words import plain
 
 MOST_CHARACTERS = 1500
 # A task's variable for our callbacks: "last" for a message that ends the run, "above" for causes shown already.

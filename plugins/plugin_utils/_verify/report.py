@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any, Mapping, Sequence
 from xml.etree import ElementTree
 
-from ...module_utils._verify.rows import FAILED, NOTHING, OK, SKIPPED, plain, rows_or_absence
+from ...module_utils._verify.rows import FAILED, NOTHING, OK, SKIPPED
+from .._common.words import plain
+from .table import rows_or_absence
 
 VERSION = 1
 

@@ -20,17 +20,11 @@
       gpu_memory_cap: "{{ _verify_memory }}"
       gpu_compute_cap: "{{ _verify_compute }}"
 
-- name: The table of all hosts is shown
-  gpuslice.cluster.verify_table:
-    hosts: "{{ _verify_hosts | default(ansible_play_hosts_all) }}"
-  run_once: true  # noqa: run-once[task]
-
-- name: The report is written
+- name: The table of all hosts is shown, and the report is written
   gpuslice.cluster.verify_report:
     hosts: "{{ _verify_hosts | default(ansible_play_hosts_all) }}"
-    folder: "{{ verify_report_folder }}"
+    folder: "{{ verify_report_folder | default('', true) }}"
   run_once: true  # noqa: run-once[task]
-  when: verify_report_folder | default('', true) | length > 0
 
 - name: No check has failed
   ansible.builtin.fail:

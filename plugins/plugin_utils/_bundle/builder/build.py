@@ -9,6 +9,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping
 
+from gpuslice import native
+
 from ....module_utils._bundle.archive import is_bundle
 from ....module_utils._bundle.manifest import Manifest, size_text
 from .. import writer as bundle_writer
@@ -27,6 +29,10 @@ class Settings:
     cache: Path
     variables: Mapping[str, Any]
     collections_paths: tuple[str, ...] = ()
+
+
+def usual_cache() -> Path:
+    return native.cache_folder().resolve() / "bundle"
 
 
 class Builder:

@@ -18,20 +18,18 @@ from urllib.parse import unquote, urlsplit
 
 import yaml
 
+from gpuslice import __version__, native
+
 from ....module_utils._host import atomic
-from ..._payload import payload
+from ... import ROOT
 from ..writer import Source
 from .downloads import Access, Download, Downloader
 from .programs import BuildError, attempt, public
-
-# isort: split
-from gpuslice import __version__, native
 
 with contextlib.suppress(ImportError):  # `ansible-test sanity` imports this file without it
     from packaging.requirements import Requirement
     from packaging.utils import canonicalize_name
 
-ROOT = payload.SOURCE.parent
 TOOLKIT = "controller/toolkit"
 # The programs come compiled, and of Ansible's collections only those in use.
 _NOT_NEEDED = ("ziglang", "ansible")

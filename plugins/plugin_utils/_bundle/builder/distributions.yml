@@ -1,5 +1,5 @@
 ---
-# Where each distribution's own packages are. Layers apply as in ../facts.py, and bundle_mirrors goes over them.
+# Where each distribution's own packages are. Layers apply as in _host/facts.py, and bundle_mirrors goes over them.
 # ${major}, ${release} (with the kernel's minor release), ${arch} and ${codename} are filled in.
 # `mirror` is the name by which bundle_mirrors replaces the start of a URL and the keys.
 # A mirror with a `label` is the one of that label among the builder's own apt sources.

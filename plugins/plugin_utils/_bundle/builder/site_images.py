@@ -8,7 +8,10 @@ from typing import Any, Mapping, Sequence
 
 from ansible.module_utils.common.validation import check_type_list
 
+from gpuslice.request import Refusal
+
 from ....module_utils._registry.image_layers import place
+from ... import ROOT
 from ..._host import facts
 from ..._kube import plan as kube
 from ..._payload import payload
@@ -18,10 +21,7 @@ from .images import Image, Store
 from .programs import BuildError
 from .request import Request
 
-# isort: split
-from gpuslice.request import Refusal
-
-_DEFAULTS = facts.PLUGINS.parent / "roles/device_plugin/defaults/main.yml"
+_DEFAULTS = ROOT / "roles/device_plugin/defaults/main.yml"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 from string import Template
 from typing import Any, Mapping, Sequence
 
-from ....module_utils._host import platforms
 from ....module_utils._host import state as state_system
 from ....module_utils._host.snapshot import System
 from ..._host import facts
@@ -29,7 +28,7 @@ def system_of(target: Target) -> System:
     version = ".".join(version.split(".")[:2])
     found = state_system.parse_distribution(f"ID={target.distribution}\nVERSION_ID={version}\n")
     system = System(distribution=found, architecture=target.architecture, kernel=target.kernel)
-    found["codename"] = platforms.resolve(facts.load(_LAYERS), system, {})["codename"]
+    found["codename"] = facts.resolve(facts.load(_LAYERS), system, {})["codename"]
     return system
 
 
@@ -64,7 +63,7 @@ def repositories(targets: Sequence[Target], variables: Mapping[str, Any], downlo
     """For `targets`, which have one distribution, release and architecture."""
     target, host = targets[0], system_of(targets[0])
     system = {**{key: str(value) for key, value in host["distribution"].items()}, "major": major(host)}
-    layers, platform = platforms.resolve(facts.load(_LAYERS), host, {}), facts.platform(host)
+    layers, platform = facts.resolve(facts.load(_LAYERS), host, {}), facts.platform(host)
     is_apt = system["family"] == "debian"
     components = ("main", *platform["components"], *platform["engine_components"]) if is_apt else ()
     words = {**system, "arch": DEBIAN_ARCHITECTURES[target.architecture] if is_apt else target.architecture}

@@ -5,17 +5,15 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any, Collection, Mapping, Sequence
 
-from .engine import LONGER, PROBE, PROBE_INSIDE, ProbeError, parse_report
-from .judge import judge_view
-from .room import NAME_PREFIX, Share
-from .rows import NOTHING, Check, Row
+from ...module_utils._verify.engine import LONGER, PROBE, PROBE_INSIDE, ProbeError, parse_report
+from ...module_utils._verify.judge import POD_CHECK, judge_view
+from ...module_utils._verify.room import NAME_PREFIX, Share
+from ...module_utils._verify.rows import Row
 
 Object = Mapping[str, Any]  # as the API server sends it
 
-NAMESPACE = "gpuslice-system"  # it allows hostPath, and has no tenant's quota or policies
 PULL_SECRET = "gpuslice-registry"  # in another namespace the node's own credentials do
 LABELS = {"app.kubernetes.io/name": "gpuslice-verify"}
-POD_CHECK = Check(NOTHING, "pod sees", "its GPU only")
 # The scheduler's words for a node at its limit of pods, and our extender's for room that a tenant took meanwhile.
 _BUSY = ("Too many pods", "have no room", "have no GPU for this pod")
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from .._host.snapshot import Host
+from ...module_utils._host.snapshot import Host
+from ...module_utils._power.state import MARK
 
 # V100 SXM2 with 16 and 32 GB. A POWER9 with PCIe GPUs, such as the IC922, needs nothing.
 LINKED_CARDS = ("1db1", "1db5")
-MARK = "# Disabled by gpuslice: "
 BLOCK_START = re.compile(r'SUBSYSTEM\s*!=\s*"memory".*GOTO\s*=\s*"([^"]+)"')
 ONE_LINE = re.compile(r'SUBSYSTEM\s*==\s*"memory"')
 SETS_STATE = re.compile(r'ATTR\{(state|online)\}\s*:?=\s*"|RUN\b.*\bonline.*>.*/state')

@@ -1,0 +1,1 @@
+"""What several features share on the controller. Private to this collection."""

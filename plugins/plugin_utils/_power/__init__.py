@@ -1,0 +1,1 @@
+"""Deciding what a POWER9 host needs. Private to this collection."""
