@@ -7,7 +7,7 @@ module: driver_signing
 short_description: Sign NVIDIA's kernel modules for Secure Boot
 description:
   - Internal to this collection.
-  - Keeps the key in C(/etc/gpuslice/signing), where only root reads it, and has DKMS 3 sign later builds with it.
+  - Keeps the key in C(/etc/gpuslice/signing), where only root reads it.
   - Signs the running kernel's NVIDIA modules that do not carry its signature yet.
   - Fails if Secure Boot is on and the firmware does not trust the certificate.
   - The task needs no C(no_log). The key is in none of its arguments or results, so a failure shows its cause.
@@ -27,7 +27,7 @@ EXAMPLES = "\n# See roles/nvidia_driver/tasks/sign.yml.\n"
 
 RETURN = r"""
 stored:
-  description: The files of the key, the certificate and DKMS's settings that changed.
+  description: The files of the key and the certificate that changed.
   returned: success
   type: list
 signed:

@@ -140,3 +140,9 @@ def test_a_failure_with_the_key_shows_its_cause_and_never_the_key(tmp_path, keys
     output = " ".join((run.stdout + run.stderr).split())
     assert [cause for cause in values if cause not in output] == []
     assert line not in output
+
+
+def test_dkms_is_told_where_the_key_is_stored():
+    settings = (Path(__file__).parents[2] / "roles/nvidia_driver/files/dkms-signing.conf").read_text().splitlines()
+    key, certificate = module_signing.KEY, module_signing.CERTIFICATE
+    assert settings[1:] == [f'mok_signing_key="{key}"', f'mok_certificate="{certificate}"']

@@ -3,7 +3,8 @@ import shutil
 import pytest
 from ansible_collections.gpuslice.cluster.plugins.module_utils._packages import source_files as package_source_files
 from ansible_collections.gpuslice.cluster.plugins.module_utils._packages import step as package_step
-from ansible_collections.gpuslice.cluster.plugins.plugin_utils._packages.plan import HEADER, PIN, PIN_FILE
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._packages.plan import PIN_FILE
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._packages.templates import CUDA_PIN
 
 from lab import debian, mirror, repository
 
@@ -102,7 +103,7 @@ def test_the_pin_makes_nvidias_package_the_candidate_over_a_newer_one_of_the_dis
     mirror.write_flat(folder, "Debian", [{"name": "tool", "version": "1.5-1"}], folder, apt.mirror / "base.asc")
     repository.sign(folder, {"Origin": "Debian", "Label": "NVIDIA CUDA"}, apt.mirror / "base.asc")
     apt.add_source("cuda", f"{apt.url}/cuda")
-    apt.write(PIN_FILE[1:], HEADER + PIN)
+    apt.write(PIN_FILE[1:], CUDA_PIN.render())
     assert apt.step(install=["tool"])["installed"] == {"tool": "1.5-1"}
 
 

@@ -10,6 +10,7 @@ from ansible_collections.gpuslice.cluster.plugins.plugin_utils._host import fact
 from ansible_collections.gpuslice.cluster.plugins.plugin_utils._packages import settings as source_settings
 from ansible_collections.gpuslice.cluster.plugins.plugin_utils._packages.plan import APT_FILE, PIN_FILE, RPM_FILE
 from ansible_collections.gpuslice.cluster.plugins.plugin_utils._packages.repositories import Mirrors
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._packages.templates import APT
 
 DEBIAN_FILE, TOOLKIT_FILE = APT_FILE.format("debian"), APT_FILE.format("toolkit")
 SETTINGS = {
@@ -82,7 +83,16 @@ def test_another_vendors_bookworm_main_is_not_taken_for_debian(bare):
 
 def test_a_key_written_into_the_hosts_stanza_is_carried_over():
     key = "\n -----BEGIN PGP PUBLIC KEY BLOCK-----\n .\n AAAA\n -----END PGP PUBLIC KEY BLOCK-----"
-    text = apt_sources.stanza("http://a.example/debian", "bookworm", ["main"], {"signed-by": key})
+    text = APT.render(
+        sources=[
+            {
+                "url": "http://a.example/debian",
+                "suite": "bookworm",
+                "components": ["main"],
+                "options": {"signed-by": key},
+            }
+        ]
+    )
     assert apt_sources.parse("a.sources", text)[0]["options"] == {"signed-by": key}
 
 

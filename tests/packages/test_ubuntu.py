@@ -10,7 +10,7 @@ from ansible_collections.gpuslice.cluster.plugins.module_utils._packages.specs i
 from ansible_collections.gpuslice.cluster.plugins.plugin_utils._bundle.builder.apt import Apt
 from ansible_collections.gpuslice.cluster.plugins.plugin_utils._bundle.builder.downloads import Downloader
 from ansible_collections.gpuslice.cluster.plugins.plugin_utils._bundle.builder.resolving import Repository
-from ansible_collections.gpuslice.cluster.plugins.plugin_utils._packages.plan import PIN
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._packages.templates import CUDA_PIN
 
 from lab import mirror, vendors
 from tests.host.conftest import BARE
@@ -132,13 +132,15 @@ def test_an_ended_branch_that_was_asked_for_does_not_bring_its_successor(ubuntu)
 
 
 def test_nvidias_pin_gives_every_package_from_nvidia_where_ubuntus_are_newer(ubuntu):
-    ubuntu.system.write("etc/apt/preferences.d/gpuslice-cuda", PIN)
+    ubuntu.system.write("etc/apt/preferences.d/gpuslice-cuda", CUDA_PIN.render())
     assert ubuntu.install(source="nvidia") == {one["name"]: one["version"] for one in NVIDIA}
 
 
 def test_a_bundle_obeys_that_pin_too(ubuntu, tmp_path):
     sources = [Repository(folder.name, folder.as_uri(), (str(folder / "key.asc"),), "/") for folder in ubuntu.folders]
     (tmp_path / "builder").mkdir()
-    apt = Apt(tmp_path / "builder", platform.machine(), sources, Downloader(tmp_path / "cache", print), PIN)
+    apt = Apt(
+        tmp_path / "builder", platform.machine(), sources, Downloader(tmp_path / "cache", print), CUDA_PIN.render()
+    )
     version = apt.offers(["nvidia-dkms-580-open"])["nvidia-dkms-580-open"][0]
     assert {one.version for one in apt.closure({"nvidia-dkms-580-open": version}, None)} == {"580.95.05-0ubuntu1"}

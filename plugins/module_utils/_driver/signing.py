@@ -15,12 +15,6 @@ from .._host.machine import Machine
 
 FOLDER = "/etc/gpuslice/signing"
 KEY, CERTIFICATE = f"{FOLDER}/modules.key", f"{FOLDER}/modules.der"
-DKMS_FILE = "/etc/dkms/framework.conf.d/gpuslice.conf"
-DKMS_TEXT = f"""\
-# Written by gpuslice's role nvidia_driver, which replaces any edit.
-mok_signing_key="{KEY}"
-mok_certificate="{CERTIFICATE}"
-"""
 TRUSTED = ("mok-variables/MokListRT", "efivars/MokListRT*", "efivars/db-*")
 MODULE = re.compile(r"nvidia(-current|-tesla(-\d+)?)?(-open)?(-(uvm|modeset|drm|peermem))?\.ko(\.(xz|gz|zst))?")
 # A signed module ends in the signature, 12 bytes of which the last 4 are its length, and this.
@@ -61,7 +55,7 @@ def identity(certificate: bytes) -> tuple[bytes, bytes, bytes]:
 
 def store(machine: Machine, key: bytes, certificate: bytes, check_mode: bool) -> list[str]:
     """Puts the key where DKMS finds it for later kernels, and returns the files that changed."""
-    files = {KEY: (key, 0o600), CERTIFICATE: (certificate, 0o644), DKMS_FILE: (DKMS_TEXT.encode(), 0o644)}
+    files = {KEY: (key, 0o600), CERTIFICATE: (certificate, 0o644)}
     stale = [name for name, (content, _) in files.items() if read(machine, name) != content]
     for name in [] if check_mode else stale:
         atomic.write(machine.path(name), *files[name])

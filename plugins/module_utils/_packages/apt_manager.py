@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 from .._host import atomic
 from .._host.machine import Machine, Output
 from . import apt_unfinished, locks
-from .apt_sources import stanza
 from .manager import INSTALL_TIMEOUT, Manager, StaleIndex, Transaction, lay_over, one_line, proxy_of_environment
 from .specs import PackageError, upstream
 
@@ -32,6 +31,16 @@ Acquire::Languages "none";
 #clear APT::Update::Pre-Invoke;
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
+"""
+# A bundle is used long after it was made, on hosts whose clocks nothing sets.
+BUNDLE = """\
+Types: deb
+URIs: {url}
+Suites: {suite}
+Components: {components}
+Signed-By: {key}
+Check-Valid-Until: no
+Check-Date: no
 """
 PREFERENCE = "Package: /nvidia|cuda|^libnv|^libxnv/\nPin: version /^([0-9]+:)?{version}/\nPin-Priority: {priority}\n"
 POLICY = "/usr/sbin/policy-rc.d"
@@ -223,9 +232,8 @@ class Apt(Manager):
                 settings += [f'Acquire::{scheme}::Proxy::{host} "DIRECT";' for scheme in ("http", "https") if host]
                 # Else apt asks the name server, which may be beyond the gap, about a host that /etc/hosts names.
                 settings.append('Acquire::EnableSrvRecords "false";')
-                # A bundle is used long after it was made, on hosts whose clocks nothing sets.
-                options = {"signed-by": str(key), "check-valid-until": "no", "check-date": "no"}
-                text = stanza(url, repository.get("suite") or "./", repository.get("components") or [], options)
+                suite, components = repository.get("suite") or "./", " ".join(repository.get("components") or ())
+                text = BUNDLE.format(url=url, suite=suite, components=components, key=key)
                 (folder / f"sources/{number}.sources").write_text(text)
             with (folder / "apt.conf").open("a") as config:
                 config.write("\n".join(settings) + "\n")

@@ -51,13 +51,6 @@ def identity(url: str) -> str:
     return re.sub(r"^[\w+]+:(//([^/@]*@)?)?", "", url).rstrip("/")
 
 
-def stanza(url: str, suite: str, components: list[str], options: dict[str, str]) -> str:
-    fields = {"Types": "deb", "URIs": url, "Suites": suite, "Components": " ".join(components)}
-    fields.update((name.title(), value) for name, value in options.items())
-    # A key written into Signed-By starts on the line after the name.
-    return "".join(f"{name}:{'' if value[0] == chr(10) else ' '}{value}\n" for name, value in fields.items() if value)
-
-
 def _source(file: str, url: str, suite: str, components: list[str], options: dict[str, str]) -> Source:
     trust = {name: value for name, value in options.items() if name in TRUST_OPTIONS}
     return Source(file=file, url=url.rstrip("/"), suite=suite, components=components, options=trust, origin="")

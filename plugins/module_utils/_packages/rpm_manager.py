@@ -24,6 +24,17 @@ SETTINGS = (
     "installonly_limit=0",
     "clean_requirements_on_remove=0",
 )
+# The signed index has each package's digest. The packages' own signatures are their vendors'.
+BUNDLE = """\
+[gpuslice-bundle-{number}]
+name=gpuslice-bundle-{number}
+baseurl={url}
+repo_gpgcheck=1
+gpgcheck=0
+gpgkey=file://{folder}/{number}.asc
+module_hotfixes=1
+proxy=_none_
+"""
 TROUBLE = re.compile(r"Error|Errno|error|Status code|Ignoring repositories|failed loading|Failed to")
 # The last is that of an imported key.
 FOREIGN = ("src", "i386", "i686", "(none)")
@@ -178,16 +189,7 @@ class Yum(Manager):
         with self._own_index() as folder:
             for number, repository in enumerate(repositories):
                 (folder / f"{number}.asc").write_text(repository["key"])
-                fields = {
-                    "baseurl": repository["url"],
-                    # The signed index has each package's digest. The packages' own signatures are their vendors'.
-                    "repo_gpgcheck": "1",
-                    "gpgcheck": "0",
-                    "gpgkey": f"file://{folder}/{number}.asc",
-                    "module_hotfixes": "1",
-                    "proxy": "_none_",
-                }
-                text = rpm_sources.section(f"gpuslice-bundle-{number}", fields)
+                text = BUNDLE.format(number=number, url=repository["url"], folder=folder)
                 (folder / f"sources/{number}.repo").write_text(text)
             # Plugins such as subscription-manager call home. The main file can hold repositories too.
             self.options += [f"--setopt=reposdir={folder}/sources", "--noplugins"]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from typing import Mapping
 
 from .._host.machine import Machine
 from .._host.snapshot import RpmSource as Source
@@ -68,10 +67,6 @@ def sections(text: str) -> dict[str, dict[str, str]]:
             key, _, value = (part.strip() for part in line.partition("="))
             fields[key] = value
     return found
-
-
-def section(name: str, fields: Mapping[str, str]) -> str:
-    return f"[{name}]\nname={name}\n" + "".join(f"{key}={value}\n" for key, value in fields.items() if value)
 
 
 def without_login(url: str) -> str:

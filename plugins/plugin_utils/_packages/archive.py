@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Mapping, Sequence
 
 from ...module_utils._host.snapshot import AptSource as Source
 from ...module_utils._host.snapshot import Distribution
-from ...module_utils._packages.apt_sources import identity, stanza
+from ...module_utils._packages.apt_sources import identity
 
 DEBIAN_ALIASES = ("stable", "oldstable", "oldoldstable")
 # Ubuntu's drivers and engines come after a release is made.
@@ -17,7 +17,7 @@ UBUNTU_POCKETS = ("-updates", "-security")
 
 @dataclass(frozen=True)
 class Archive:
-    text: str = ""
+    sources: Sequence[Mapping[str, object]] = ()
     # Whether the mirror is one that the host does not use yet.
     is_new: bool = False
     problem: str = ""
@@ -33,21 +33,21 @@ def plan(
     if url and not release:
         # apt wants one key for each suite of a mirror, so those that the host has are left alone.
         suites = [codename, *(suite for suite in pockets[:1] if all(source["suite"] != suite for source in archive))]
-        return Archive(stanza(url, " ".join(suites), list(wanted), trust), is_new=True)
+        return Archive([{"url": url, "suite": " ".join(suites), "components": wanted, "options": trust}], is_new=True)
     if not url and not any("main" in source["components"] for source in release):
         return Archive(
             problem=f"No apt source is recognised as {name.title()} {codename} with the component main. "
             f"Add one, or set package_source_{name}_url to your {name.title()} mirror."
         )
     groups = [release, *([source for source in archive if source["suite"] == suite] for suite in pockets)]
-    return Archive("\n".join(filter(None, (_complete(group, wanted, codename) for group in groups if group))))
+    return Archive([each for group in groups if group and (each := _complete(group, wanted, codename))["components"]])
 
 
-def _complete(sources: Sequence[Source], wanted: Sequence[str], codename: str) -> str:
-    """A stanza with what one suite lacks, from the same mirror and with the same key as its main."""
+def _complete(sources: Sequence[Source], wanted: Sequence[str], codename: str) -> Source:
+    """What one suite lacks, from the same mirror and with the same key as its main."""
     lacking = [component for component in wanted if all(component not in source["components"] for source in sources)]
     model = min(sources, key=lambda s: ("main" not in s["components"], s["suite"] != codename, not s["origin"]))
-    return stanza(model["url"], model["suite"], lacking, model["options"]) if lacking else ""
+    return {**model, "components": lacking}
 
 
 def _is_archive(source: Source, name: str) -> bool:

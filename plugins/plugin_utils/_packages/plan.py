@@ -14,16 +14,13 @@ from .._driver.choices import Choices
 from .._engines import toolkit as plan_toolkit
 from .._host.facts import Platform, describe
 from . import archive as plan_archive
-from . import repositories
+from . import repositories, templates
 from .repositories import Mirrors, Repository
 
 APT_FILE = "/etc/apt/sources.list.d/gpuslice-{}.sources"
 RPM_FILE = "/etc/yum.repos.d/gpuslice-{}.repo"
 PIN_FILE = "/etc/apt/preferences.d/gpuslice-cuda"
 KEY_PREFIX = "/etc/apt/keyrings/gpuslice-"
-HEADER = "# Written by gpuslice's role package_source, which replaces any edit.\n"
-# The distribution has packages of the same names, and a driver from both does not work.
-PIN = "Package: *\nPin: release l=NVIDIA CUDA\nPin-Priority: 600\n"
 CONDITION = re.compile(r"\$\{\w+:\+[^}]*\}")
 URL = re.compile(r"[a-z][a-z0-9+]*:/\S+")
 
@@ -198,31 +195,25 @@ def _plan_archive(result: SourcePlan, host: Host, platform: Platform, mirrors: M
     if archive.problem:
         result.problems += [archive.problem] if components else []
     else:
-        _want(result, host, path, archive.text)
+        _want(result, host, path, templates.APT.render(sources=archive.sources) if archive.sources else "")
         _want_key(result, host, "debian", key if archive.is_new else None)
 
 
 def _plan_vendor(result: SourcePlan, host: Host, platform: Platform, repository: Repository | None, name: str) -> None:
     path = _file(platform, name)
     if platform["package_manager"] != "apt":
-        _want(result, host, path, _section(repository) if repository else "")
+        _want(result, host, path, templates.DNF.render(vars(repository)) if repository else "")
         return
     key = _key(name, repository.key_urls[0]) if repository and repository.key_urls else None
     text = ""
     if repository:
         # As NVIDIA spells it.
         url = f"{repository.url.rpartition('/')[0]}/$(ARCH)" if name == "toolkit" else repository.url
-        text = apt_sources.stanza(url, repository.suite, repository.components, _signed_by(key))
+        text = templates.APT.render(sources=[{**vars(repository), "url": url, "options": _signed_by(key)}])
     _want(result, host, path, text)
     _want_key(result, host, name, key)
     if name == "cuda":
-        _want(result, host, PIN_FILE, PIN if repository else "")
-
-
-def _section(repository: Repository) -> str:
-    # Later, a dead source of ours must not stop the operator's own use of dnf.
-    settings = {"baseurl": repository.url, "gpgkey": " ".join(repository.key_urls), "skip_if_unavailable": "1"}
-    return rpm_sources.section(f"gpuslice-{repository.name}", {**settings, **repository.options})
+        _want(result, host, PIN_FILE, templates.CUDA_PIN.render() if repository else "")
 
 
 def _conflicts(host: Host, platform: Platform) -> list[str]:
@@ -263,8 +254,8 @@ def _signed_by(key: Mapping[str, str] | None) -> dict[str, str]:
 
 def _want(result: SourcePlan, host: Host, path: str, text: str) -> None:
     """Plans the step to a file with `text`, or to none if that is empty."""
-    if text and host["files"].get(path) != _digest(HEADER + text):
-        result.write.append({"path": path, "content": HEADER + text, "secret": text != rpm_sources.without_login(text)})
+    if text and host["files"].get(path) != _digest(text):
+        result.write.append({"path": path, "content": text, "secret": text != rpm_sources.without_login(text)})
     if not text and path in host["files"]:
         result.remove.append(path)
 

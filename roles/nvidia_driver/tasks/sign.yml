@@ -4,3 +4,10 @@
     key: "{{ nvidia_driver_signing_key }}"
     certificate: "{{ nvidia_driver_signing_certificate }}"
   when: _nvidia_driver_plan.sign
+
+- name: DKMS signs later builds with that key
+  gpuslice.cluster.host_files:
+    files:
+      - path: /etc/dkms/framework.conf.d/gpuslice.conf
+        content: "{{ lookup('ansible.builtin.file', 'dkms-signing.conf', rstrip=false) }}"
+  when: _nvidia_driver_plan.sign

@@ -11,7 +11,7 @@ from typing import Any, Iterable, Iterator, Mapping, Sequence
 from ....module_utils._packages import specs as package_specs
 from ....module_utils._packages.specs import PackageError
 from ..._host import python as host_python
-from ..._packages import plan as plan_sources
+from ..._packages.templates import CUDA_PIN
 from ..targets import Needs, needs
 from . import driver_file, sources
 from .apt import Apt
@@ -150,7 +150,7 @@ class System:
         with private_root(self._cache / empty.kind, empty.architecture, places) as root:
             resolver: Resolver
             if empty.kind == "apt":
-                pins = plan_sources.PIN if any(each.name == "cuda" for each in vendors) else ""
+                pins = CUDA_PIN.render() if any(each.name == "cuda" for each in vendors) else ""
                 resolver = Apt(root, empty.architecture, repositories, self._downloader, pins)
             else:
                 resolver = Dnf(root, empty.architecture, empty.version, kernel, repositories, self._downloader)
