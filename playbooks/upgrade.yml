@@ -78,7 +78,8 @@
   become: true
   tasks:
     - name: No release is left that nothing uses
-      gpuslice.cluster.old_releases:
+      gpuslice.cluster.upgrade_host:
+        state: pruned
       when: "'gpu' in group_names and not ansible_check_mode"
       tags: [parts]
 

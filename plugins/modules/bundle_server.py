@@ -41,7 +41,6 @@ was_current:
 import http.client
 import socket
 import sys
-import time
 from pathlib import Path
 
 from ansible.module_utils.basic import AnsibleModule
@@ -49,7 +48,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils._bundle.manifest import BundleError
 from ..module_utils._host import atomic, systemd
 from ..module_utils._host.footprint import BUNDLE_SETTINGS
-from ..module_utils._host.machine import CommandError, Machine
+from ..module_utils._host.machine import CommandError, Machine, attempts
 
 NAME = "gpuslice-bundle.service"
 UNIT = f"/etc/systemd/system/{NAME}"
@@ -99,11 +98,8 @@ def serve(machine: Machine, folder: Path, port: int, texts: dict[str, str], chec
     if reload:
         systemd.control(machine, "daemon-reload")
     systemd.control(machine, "restart", NAME)
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while served(port) != current:
-        if time.monotonic() > deadline:
-            raise BundleError(f"The bundle's server does not answer on port {port}. See `journalctl -u {NAME}`.")
-        time.sleep(0.1)
+    if not any(served(port) == current for _ in attempts(PATIENCE_SECONDS, 0.1)):
+        raise BundleError(f"The bundle's server does not answer on port {port}. See `journalctl -u {NAME}`.")
     return True
 
 

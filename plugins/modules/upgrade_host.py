@@ -14,8 +14,9 @@ options:
       - V(read) changes nothing. V(recorded) writes O(record) over the record's fields.
       - V(idle) waits for Docker's GPU containers and for processes on the GPUs. It does not fail if some remain.
       - V(restarted) starts the containers that V(idle) stopped. V(finished) deletes the record.
+      - V(pruned) deletes each release whose library no container has mounted and no process uses, but the current one.
     type: str
-    choices: [read, recorded, idle, restarted, finished]
+    choices: [read, recorded, idle, restarted, finished, pruned]
     default: read
   record:
     description: The fields to write.
@@ -55,7 +56,7 @@ containers:
 unused_releases:
   description: The releases that nothing uses.
   type: list
-  returned: for V(read)
+  returned: for V(read) and V(pruned)
 jobs:
   description: What is still on the GPUs.
   type: list
@@ -66,6 +67,7 @@ failures:
   returned: for V(restarted)
 """
 
+import shutil
 from typing import Any, Mapping
 
 from ansible.module_utils.basic import AnsibleModule
@@ -78,6 +80,11 @@ from ..module_utils._upgrade.record import UpgradeError
 
 
 def perform(machine: Machine, options: Mapping[str, Any]) -> dict[str, Any]:
+    if options["state"] == "pruned":
+        names = releases.unused(machine)
+        for name in names:
+            shutil.rmtree(machine.path(f"{releases.ROOT}/releases/{name}"))
+        return {"changed": bool(names), "unused_releases": names}
     docker, before = upgrade_jobs.Docker(machine, options["docker_socket"]), upgrade_record.read(machine)
     result: dict[str, Any] = {}
     if options["state"] == "read":
@@ -102,7 +109,7 @@ def perform(machine: Machine, options: Mapping[str, Any]) -> dict[str, Any]:
 def main() -> None:
     module = AnsibleModule(
         argument_spec={
-            "state": {"choices": ["read", "recorded", "idle", "restarted", "finished"], "default": "read"},
+            "state": {"choices": ["read", "recorded", "idle", "restarted", "finished", "pruned"], "default": "read"},
             "record": {"type": "dict", "default": {}},
             "docker_socket": {"default": ""},
             "stop_containers": {"type": "bool", "default": False},

@@ -13,7 +13,20 @@ from ansible_collections.gpuslice.cluster.plugins.module_utils._registry.image_l
     describe,
     encode,
 )
-from ansible_collections.gpuslice.cluster.plugins.module_utils._registry.layout import Layout
+from ansible_collections.gpuslice.cluster.plugins.module_utils._registry.layout import REF_NAME, Layout
+
+
+class Made(Layout):
+    """A layout that takes manifests as a registry does."""
+
+    def put_manifest(self, media_type, data, tag=""):
+        description = {"mediaType": media_type, **self.put_blob(data)}
+        if tag:
+            others = self.entries() if (self.folder / "index.json").exists() else []
+            entries = [entry for entry in others if entry.get("annotations", {}).get(REF_NAME) != tag]
+            entries.append({**description, "annotations": {REF_NAME: tag}})
+            (self.folder / "index.json").write_bytes(encode({"schemaVersion": 2, "manifests": entries}))
+        return description
 
 
 def tar(members):
@@ -36,7 +49,7 @@ def parts(content, architecture="amd64"):
 
 
 def layout(folder, name, architectures=("amd64", "ppc64le"), kind=OCI_MANIFEST):
-    made, children = Layout(folder), []
+    made, children = Made(folder), []
     for architecture in architectures:
         layer, config = parts(name, architecture)
         manifest = {

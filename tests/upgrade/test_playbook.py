@@ -16,8 +16,7 @@ from tests.host.test_roles import UNREACHABLE
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
-NOTED = ("host_state", "role_needs", "upgrade_host", "upgrade_node", "payload", "packages_on_offer", "old_releases")
-NOTED += ("run_lock",)
+NOTED = ("host_state", "role_needs", "upgrade_host", "upgrade_node", "payload", "packages_on_offer", "run_lock")
 # A call fails if the host's `fails` has its line. The record is kept by the real code, in a folder for each host.
 RECORDER = """
 import pathlib

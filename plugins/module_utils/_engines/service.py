@@ -7,13 +7,12 @@ import os
 import re
 import shlex
 import shutil
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Callable
 
 from .._host import atomic, systemd
-from .._host.machine import SYSTEM_PATH, CommandError, Machine
+from .._host.machine import SYSTEM_PATH, CommandError, Machine, attempts
 from . import secrets
 
 MACHINE = Machine()
@@ -108,9 +107,9 @@ def last_words(unit: Unit) -> str:
 
 def wait_for(unmet: Callable[[], list[str]], seconds: float) -> list[str]:
     """Ask until nothing is unmet or the time is over, and give the last answer."""
-    deadline = time.monotonic() + seconds
-    while (problems := unmet()) and time.monotonic() < deadline:
-        time.sleep(0.2)
+    for _ in attempts(seconds, 0.2):
+        if not (problems := unmet()):
+            break
     return problems
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import shutil
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Iterator, Mapping
@@ -99,3 +101,20 @@ class Machine:
     def require(self, *command: str) -> None:
         if (done := self.run(*command, timeout=120)).status:
             raise done.failure(*command)
+
+
+def attempts(seconds: float, pause: float) -> Iterator[None]:
+    """For a loop that tries at once, and again until `seconds` are over."""
+    deadline = time.monotonic() + seconds
+    yield
+    while time.monotonic() < deadline:
+        time.sleep(pause)
+        yield
+
+
+def takes_lock(descriptor: int, seconds: float) -> bool:
+    for _ in attempts(seconds, 0.2):
+        with contextlib.suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+    return False

@@ -10,10 +10,9 @@ import contextlib
 import fcntl
 import json
 import os
-import time
 from typing import Any, Mapping
 
-from .machine import Machine
+from .machine import Machine, attempts
 
 PATH = "/run/gpuslice-run.lock"
 WAIT_SECONDS = 10
@@ -25,8 +24,7 @@ OPTION = {
 
 def take(machine: Machine, run: str, who: str, pid: int | None) -> bool:
     """Whether `run` has the lock, for which its shell `pid` must live. Raises ValueError if another run keeps it."""
-    deadline = time.monotonic() + WAIT_SECONDS
-    while True:
+    for _ in attempts(WAIT_SECONDS, 0.2):
         with open(os.open(machine.path(PATH), os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             owner = _living_owner(machine, file.read())
@@ -39,12 +37,10 @@ def take(machine: Machine, run: str, who: str, pid: int | None) -> bool:
                     file.truncate()
                     json.dump({"run": run, "who": who, "pid": pid, "started": started}, file)
                 return bool(started)
-        if time.monotonic() > deadline:
-            raise ValueError(
-                f"Another run of gpuslice is at work on this host: {owner['who']}. Run again when it has ended. "
-                f"If its controller has lost power or its network, end the process {owner['pid']} on this host."
-            )
-        time.sleep(0.2)
+    raise ValueError(
+        f"Another run of gpuslice is at work on this host: {owner['who']}. Run again when it has ended. "
+        f"If its controller has lost power or its network, end the process {owner['pid']} on this host."
+    )
 
 
 def _living_owner(machine: Machine, text: str) -> Mapping[str, Any]:

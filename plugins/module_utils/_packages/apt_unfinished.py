@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
-import time
 from typing import Any, Iterator, Mapping
 
 from .._host import atomic
-from .._host.machine import Machine
+from .._host.machine import Machine, takes_lock
 from .specs import PackageError
 
 RECORD = "/var/lib/gpuslice-apt.json"
@@ -22,17 +20,12 @@ _UNPACKED = ("unpacked", "half-configured", "triggers-awaited", "triggers-pendin
 @contextlib.contextmanager
 def turn(machine: Machine, patience: float) -> Iterator[None]:
     """A module outlives the controller that started it, and may still be at work when the next run comes."""
-    deadline, folder = time.monotonic() + patience, os.open(machine.path("/var/lib/dpkg"), os.O_RDONLY)
+    folder = os.open(machine.path("/var/lib/dpkg"), os.O_RDONLY)
     try:
-        while True:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            if time.monotonic() >= deadline:
-                raise PackageError(
-                    f"An earlier run is still installing packages after {patience:g} s. Run again when it has ended."
-                )
-            time.sleep(0.5)
+        if not takes_lock(folder, patience):
+            raise PackageError(
+                f"An earlier run is still installing packages after {patience:g} s. Run again when it has ended."
+            )
         yield
     finally:
         os.close(folder)

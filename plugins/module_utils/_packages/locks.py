@@ -5,9 +5,8 @@ from __future__ import annotations
 import fcntl
 import os
 import struct
-import time
 
-from .._host.machine import Machine
+from .._host.machine import Machine, attempts
 from .._host.snapshot import PackageLock
 
 LOCKED_FILES = (
@@ -25,9 +24,9 @@ _FLOCK = struct.Struct("hhqqi4x")
 
 def package_lock(machine: Machine, patience: float = 0) -> PackageLock | None:
     """The lock that is still held after at most `patience` seconds, with its holder."""
-    deadline = time.monotonic() + patience
-    while (held := _held(machine)) and time.monotonic() < deadline:
-        time.sleep(1)
+    for _ in attempts(patience, 1):
+        if not (held := _held(machine)):
+            break
     return held
 
 

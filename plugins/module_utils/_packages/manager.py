@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import time
 from abc import ABC, abstractmethod
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ContextManager, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ContextManager, Iterable, Mapping, Sequence
 
-from .._host.machine import Machine, Output
+from .._host.machine import Machine, Output, attempts
 from .specs import PackageError
 
 INDEX_TIMEOUT = 900
@@ -136,7 +135,7 @@ class Manager(ABC):
     ) -> Output:
         """Waits while another program has the manager's lock."""
         variables = {**(environment or {}), "PATH": f"{self.machine.search_path}:{os.environ.get('PATH', '')}"}
-        for _ in _attempts(self.lock_timeout):
+        for _ in attempts(self.lock_timeout, 1):
             output = self.machine.run(*command, timeout=timeout, environment=variables)
             if not (output.status and LOCKED.search(output.errors + output.text)):
                 return output
@@ -167,11 +166,3 @@ def one_line(text: str) -> str:
 def proxy_of_environment() -> str:
     names = [name for name in ("https_proxy", "http_proxy", "HTTPS_PROXY", "all_proxy") if os.environ.get(name)]
     return f"{one_line(os.environ[names[0]])} (the variable {names[0]})" if names else ""
-
-
-def _attempts(seconds: float) -> Iterator[None]:
-    deadline = time.monotonic() + seconds
-    yield
-    while time.monotonic() < deadline:
-        time.sleep(1)
-        yield

@@ -163,7 +163,7 @@ def _from_docker(layout: Layout) -> dict[str, Document]:
             },
             "layers": [stored[diff_id] for diff_id in diff_ids],
         }
-        description = layout.put_manifest(DOCKER_MANIFEST, image_layers.encode(manifest))
+        description = {"mediaType": DOCKER_MANIFEST, **layout.put_blob(image_layers.encode(manifest))}
         for name in image.get("RepoTags") or [""]:
             if images.setdefault(name, description) != description:
                 raise ValueError("it holds several images without a name of their own. Save them by name, not by id")

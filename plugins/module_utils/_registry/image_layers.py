@@ -6,7 +6,10 @@ import gzip
 import hashlib
 import json
 import re
-from typing import Any, Dict, Mapping, Protocol
+from typing import TYPE_CHECKING, Any, Dict, Mapping
+
+if TYPE_CHECKING:
+    from .api import Repository
 
 Document = Dict[str, Any]
 
@@ -99,16 +102,7 @@ def manifest_with_layer(manifest: Document, media_type: str, config: Document, l
     }
 
 
-class Store(Protocol):
-    """A registry's repository, or a layout."""
-
-    def manifest(self, reference: str) -> tuple[str, Document]: ...
-    def document(self, digest: str) -> Document: ...
-    def put_blob(self, data: bytes) -> Document: ...
-    def put_manifest(self, media_type: str, data: bytes, tag: str = "") -> Document: ...
-
-
-def add_layer(store: Store, base: str, tag: str, layer: bytes, environment: Mapping[str, str]) -> Document:
+def add_layer(store: Repository, base: str, tag: str, layer: bytes, environment: Mapping[str, str]) -> Document:
     """Make `tag` the image `base` plus `layer`, for each of its architectures."""
     described = store.put_blob(layer)
     diff_id = describe(gzip.decompress(layer))["digest"]

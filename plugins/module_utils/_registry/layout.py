@@ -71,15 +71,6 @@ class Layout:
         atomic.write(self.path(description["digest"]), data)
         return description
 
-    def put_manifest(self, media_type: str, data: bytes, tag: str = "") -> Document:
-        description = {"mediaType": media_type, **self.put_blob(data)}
-        if tag:
-            others = self.entries() if (self.folder / "index.json").exists() else []
-            entries = [entry for entry in others if entry.get("annotations", {}).get(REF_NAME) != tag]
-            entries.append({**description, "annotations": {REF_NAME: tag}})
-            atomic.write(self.folder / "index.json", image_layers.encode({"schemaVersion": 2, "manifests": entries}))
-        return description
-
     def path(self, digest: str) -> Path:
         if not re.fullmatch("sha256:[0-9a-f]{64}", digest):
             raise ValueError(f"{digest!r} is not a SHA-256 digest")

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-import time
 from typing import Any, Sequence
 
 from .._driver import state as state_driver
-from .._host.machine import Machine, Output
+from .._host.machine import Machine, Output, attempts
 from . import record
 from .record import UpgradeError
 
@@ -84,10 +83,8 @@ def stop_containers(machine: Machine, docker: Docker) -> bool:
 
 def remaining(machine: Machine, docker: Docker, seconds: float) -> list[str]:
     """The jobs that are still there after waiting so long for them."""
-    deadline = time.monotonic() + seconds
-    while True:
+    for _ in attempts(seconds, 1):
         containers = [f"the container {name}" for name in docker.gpu_containers().values()]
-        jobs = containers or [f"the process {user}" for user in state_driver.card_users(machine)]
-        if not jobs or time.monotonic() >= deadline:
-            return jobs
-        time.sleep(1)
+        if not (jobs := containers or [f"the process {user}" for user in state_driver.card_users(machine)]):
+            break
+    return jobs

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Mapping, Sequence
 
+from .._host.machine import attempts, takes_lock
 from .cards import Card, Host
 from .engine import LONGER, USUAL_TIMEOUT, Engine, ProbeError, choose_engine, label_probe, output_of, stretched
 from .judge import IN_MIG_MODE, NO_CARDS
@@ -87,14 +85,10 @@ class Session:
         except OSError as error:
             raise ProbeError(f"{_LOCK} can't be written: {error.strerror}. Verify as root.") from None
         seconds = _TURN_TIMEOUTS * self.timeout
-        deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline:
-            with contextlib.suppress(BlockingIOError):
-                return fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            time.sleep(0.3)
-        raise ProbeError(
-            f"Another verification has kept this host for {seconds} s. Run again when it has ended. {LONGER}"
-        )
+        if not takes_lock(self._lock.fileno(), seconds):
+            raise ProbeError(
+                f"Another verification has kept this host for {seconds} s. Run again when it has ended. {LONGER}"
+            )
 
     def _run(self, trial: Trial) -> list[Row]:
         self._take_turn()
@@ -139,12 +133,11 @@ class Session:
 
     def _status_once_returned(self) -> Status:
         """A share outlasts its container or pod by a moment, and the next check would take it for a tenant's."""
-        deadline = time.monotonic() + stretched(_RETURN_SECONDS, self.timeout)
-        while True:
-            self.status = read_status(self.timeout)
-            if time.monotonic() > deadline or not any(map(self._is_ours, self.status["shares"])):
-                return self.status
-            time.sleep(0.3)
+        for _ in attempts(stretched(_RETURN_SECONDS, self.timeout), 0.3):
+            status = self.status = read_status(self.timeout)
+            if not any(map(self._is_ours, status["shares"])):
+                break
+        return status
 
     def _is_ours(self, share: Mapping[str, Any]) -> bool:
         return share["id"] in self.engine.started or (share["pod"] or {}).get("name", "").startswith(NAME_PREFIX)

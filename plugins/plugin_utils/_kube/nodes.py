@@ -11,11 +11,14 @@ from gpuslice.kube.names import NODE_LABEL, SLOTS, Json
 from gpuslice.request import Refusal
 
 from ...module_utils._kube.kubelet import NVIDIAS, OURS, PLUGINS, served_by
+from .._common.words import listed
 from .._inventory import inventory
+from .objects import REQUIRED, has_ended, is_ready, meta, name_of, place_of
 
 HOST_ANNOTATION = "gpuslice.io/inventory-host"
 NVIDIA_LABEL = "gpuslice.io/nvidia-plugin"  # the node runs the copy of NVIDIA's plugin that we installed
 SWITCH_LABEL = "nvidia.com/gpu.deploy.device-plugin"  # the GPU Operator's own switch for a node
+SWITCH_RULE = {"key": SWITCH_LABEL, "operator": "NotIn", "values": ["false"]}
 TOOLKIT_LABEL = "nvidia.com/gpu.deploy.container-toolkit"
 CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 TOLERATED = (*CONTROL_PLANE, "nvidia.com/gpu", "CriticalAddonsOnly")
@@ -47,7 +50,7 @@ def plan(
     tolerated = [*({"key": key, "operator": "Exists"} for key in TOLERATED), *tolerations]
     usable = 0
     for node in nodes:
-        name, labels, owner = _name(node), _meta(node, "labels"), owners.get(_name(node))
+        name, labels, owner = name_of(node), meta(node, "labels"), owners.get(name_of(node))
         wanted: dict[str, str | None] = {NODE_LABEL: None, NVIDIA_LABEL: None}
         if not owner or owner not in active:
             wanted = {key: labels.get(key) for key in wanted}
@@ -79,7 +82,7 @@ def plan(
     engines = {
         ((node.get("status") or {}).get("nodeInfo") or {}).get("containerRuntimeVersion", "")
         for node in nodes
-        if _name(node) in owners
+        if name_of(node) in owners
     }
     return {
         **found,
@@ -99,7 +102,7 @@ def toolkit_plan(
     """The GPU Operator's `nodes` that get our plugin in this run, and the `patches` that switch its toolkit off."""
     planned = plan(nodes, hosts, hostvars, active)
     own, owners = planned["own"], planned["owners"]
-    switches = {_name(node): _meta(node, "labels").get(TOOLKIT_LABEL) for node in nodes}
+    switches = {name_of(node): meta(node, "labels").get(TOOLKIT_LABEL) for node in nodes}
     ours = [name for name, part in own.items() if part == "device-plugin" and switches[name]]
     patches = [_patch(name, owners[name], {TOOLKIT_LABEL: "false"}) for name in ours if switches[name] != "false"]
     return {"nodes": ours, "patches": patches}
@@ -108,10 +111,9 @@ def toolkit_plan(
 def unserved(pods: Sequence[Json], own: Mapping[str, str]) -> list[str]:
     """Those of a plan's `own` nodes whose plugin is not ready."""
     ready = {
-        (pod["spec"].get("nodeName"), _meta(pod, "labels").get("app.kubernetes.io/component"))
+        (pod["spec"].get("nodeName"), meta(pod, "labels").get("app.kubernetes.io/component"))
         for pod in pods
-        for condition in (pod.get("status") or {}).get("conditions") or ()
-        if (condition["type"], condition["status"]) == ("Ready", "True")
+        if is_ready(pod)
     }
     return [name for name, part in own.items() if (name, part) not in ready]
 
@@ -121,10 +123,10 @@ def leaving_pods(pods: Sequence[Json], planned: Json) -> list[Json]:
     leaving = []
     for pod in pods:
         spec = pod["spec"]
-        if (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed"):
+        if has_ended(pod):
             continue
         mounts = [(volume.get("hostPath") or {}).get("path", "") for volume in spec.get("volumes") or ()]
-        names = " ".join([_name(pod), *(container["image"] for container in spec["containers"])])
+        names = " ".join([name_of(pod), *(container["image"] for container in spec["containers"])])
         is_ours = spec.get("serviceAccountName") == "gpuslice-device-plugin"
         is_nvidias = _NVIDIA_PLUGIN.search(names) and any(
             path.rstrip("/").endswith(PLUGINS.rpartition("/")[2]) for path in mounts
@@ -137,30 +139,29 @@ def leaving_pods(pods: Sequence[Json], planned: Json) -> list[Json]:
 def switch_patches(pods: Sequence[Json], daemon_sets: Sequence[Json]) -> list[Json]:
     """Make the DaemonSets of `pods` keep off nodes whose switch is off."""
     by_uid = {each["metadata"]["uid"]: each for each in daemon_sets}
-    rule = {"key": SWITCH_LABEL, "operator": "NotIn", "values": ["false"]}
     patches = {}
     for pod in pods:
         uid = next((ref["uid"] for ref in pod["metadata"].get("ownerReferences") or () if ref["uid"] in by_uid), None)
         if uid is None:
             raise Refusal(
-                f"The device plugin {pod['metadata']['namespace']}/{_name(pod)} on {pod['spec']['nodeName']} is no "
+                f"The device plugin {place_of(pod)} on {pod['spec']['nodeName']} is no "
                 "DaemonSet's. Remove it, and run again."
             )
         spec = by_uid[uid]["spec"]["template"]["spec"]
         if {SWITCH_LABEL, NVIDIA_LABEL, NODE_LABEL} & set(spec.get("nodeSelector") or ()):
             continue
-        key = "requiredDuringSchedulingIgnoredDuringExecution"
-        old = (((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(key) or {}).get("nodeSelectorTerms")
+        old = (((spec.get("affinity") or {}).get("nodeAffinity") or {}).get(REQUIRED) or {}).get("nodeSelectorTerms")
         terms = copy.deepcopy(old or [{}])
         for term in terms:
-            if rule not in term.setdefault("matchExpressions", []):
-                term["matchExpressions"].append(rule)
+            if SWITCH_RULE not in term.setdefault("matchExpressions", []):
+                term["matchExpressions"].append(SWITCH_RULE)
         if terms != old:
+            affinity = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
             patches[uid] = {
                 "apiVersion": "apps/v1",
                 "kind": "DaemonSet",
                 "metadata": {field: by_uid[uid]["metadata"][field] for field in ("name", "namespace")},
-                "spec": {"template": {"spec": {"affinity": {"nodeAffinity": {key: {"nodeSelectorTerms": terms}}}}}},
+                "spec": {"template": {"spec": {"affinity": affinity}}},
             }
     return list(patches.values())
 
@@ -176,7 +177,7 @@ def _owners(nodes: Sequence[Json], hosts: Mapping[str, Any]) -> dict[str, str]:
             )
     if not owners:
         raise Refusal(
-            f"No host of the group gpu ({', '.join(hosts)}) is a node of the cluster ({', '.join(map(_name, nodes))}). "
+            f"No host of the group gpu ({listed(hosts)}) is a node of the cluster ({listed(map(name_of, nodes))}). "
             "Join them to it, or set device_plugin_node_name on each."
         )
     return owners
@@ -184,7 +185,7 @@ def _owners(nodes: Sequence[Json], hosts: Mapping[str, Any]) -> dict[str, str]:
 
 def _plugins(node: Json, variables: Mapping[str, Any]) -> tuple[str | None, str]:
     """Whose plugin the node has now, and whose it gets."""
-    labels, kubelet = _meta(node, "labels"), (variables.get("gpuslice_host") or {}).get("kubelet")
+    labels, kubelet = meta(node, "labels"), (variables.get("gpuslice_host") or {}).get("kubelet")
     advertises = ((node.get("status") or {}).get("capacity") or {}).get(SLOTS, "0") != "0"
     shown = OURS if NODE_LABEL in labels else NVIDIAS if NVIDIA_LABEL in labels or advertises else None
     now = kubelet["plugin"] or shown if kubelet else shown
@@ -216,27 +217,19 @@ def _patch(name: str, host: str | None, labels: Mapping[str, str | None]) -> Jso
 
 
 def _annotated_host(node: Json) -> str | None:
-    return _meta(node, "annotations").get(HOST_ANNOTATION)
-
-
-def _name(item: Json) -> str:
-    return str(item["metadata"]["name"])
-
-
-def _meta(item: Json, key: str) -> Json:
-    return item["metadata"].get(key) or {}
+    return meta(node, "annotations").get(HOST_ANNOTATION)
 
 
 class Directory:
     """The nodes' names by all that may stand for them, so that no host searches through every node."""
 
     def __init__(self, nodes: Sequence[Json]) -> None:
-        self._names = {_name(node) for node in nodes}
+        self._names = {name_of(node) for node in nodes}
         self._by_host: dict[str | None, set[str]] = defaultdict(set)
         self._by_address: dict[str, set[str]] = defaultdict(set)
         self._by_stem: dict[str, set[str]] = defaultdict(set)
         for node in nodes:
-            name, addresses = _name(node), (node.get("status") or {}).get("addresses") or ()
+            name, addresses = name_of(node), (node.get("status") or {}).get("addresses") or ()
             self._by_host[_annotated_host(node)].add(name)
             for address in (name, *(each["address"].lower() for each in addresses)):
                 self._by_address[address].add(name)

@@ -11,8 +11,9 @@ from gpuslice.request import Refusal
 
 from .._common.words import listed
 from .._kube.client import NOT_FOUND, Client
+from .._kube.objects import name_of, place_of
 from . import cluster as decide
-from .cluster import NOTEBOOK_LABEL, OUR_NAMES, POLICIES, SECURITY_LABEL, Scope, name_of, place_of
+from .cluster import NOTEBOOK_LABEL, OUR_NAMES, POLICIES, SECURITY_LABEL, Scope
 
 _LIVE = "status.phase!=Succeeded,status.phase!=Failed"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"

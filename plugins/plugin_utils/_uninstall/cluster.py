@@ -12,7 +12,8 @@ from gpuslice.request import Refusal
 
 from .._common.words import listed
 from .._kube import nodes as kube_nodes
-from .._kube.nodes import HOST_ANNOTATION, NVIDIA_LABEL, SWITCH_LABEL, TOOLKIT_LABEL, is_control_plane
+from .._kube.nodes import HOST_ANNOTATION, NVIDIA_LABEL, SWITCH_LABEL, SWITCH_RULE, TOOLKIT_LABEL, is_control_plane
+from .._kube.objects import REQUIRED, meta, name_of, place_of
 
 OUR_LABEL = "app.kubernetes.io/name"
 NOTEBOOK_LABEL = "gpuslice.io/notebook"
@@ -22,8 +23,6 @@ OUR_NAMES = frozenset(f"gpuslice-{part}" for part in (*_PARTS, "metrics", "usage
 POLICIES = ("webhook", "device-plugin")
 # The API server's name for kubernetes.core, where that does not apply. No release has marked what it wrote that way.
 _ROLES_MANAGER = "OpenAPI-Generator"
-_RULE = {"key": SWITCH_LABEL, "operator": "NotIn", "values": ["false"]}
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _IN_EVERY_NAMESPACE = ("default", "kube-root-ca.crt", "openshift-service-ca.crt", "istio-ca-root-cert")
 
 
@@ -45,7 +44,7 @@ def nodes_of(nodes: Sequence[Json], scope: Scope) -> list[Json]:
         node
         for node in marked
         if scope.whole
-        or (name_of(node) in names and _meta(node, "annotations").get(HOST_ANNOTATION) in (None, *scope.hosts))
+        or (name_of(node) in names and meta(node, "annotations").get(HOST_ANNOTATION) in (None, *scope.hosts))
     ]
 
 
@@ -86,39 +85,39 @@ def leaving_pods(live: Sequence[Json], nodes: Sequence[Json], scope: Scope) -> l
 
     def leaves(pod: Json) -> bool:
         node = leaving.get(pod["spec"].get("nodeName", ""))
-        is_plugin = _meta(pod, "labels").get("app.kubernetes.io/component", "").endswith("device-plugin")
+        is_plugin = meta(pod, "labels").get("app.kubernetes.io/component", "").endswith("device-plugin")
         return node is not None and (is_plugin or not is_control_plane(node))
 
-    ours = [pod for pod in live if _meta(pod, "labels").get(OUR_LABEL) == "gpuslice" and _is_owned_by_ours(pod)]
+    ours = [pod for pod in live if meta(pod, "labels").get(OUR_LABEL) == "gpuslice" and _is_owned_by_ours(pod)]
     return [pod for pod in ours if scope.whole or leaves(pod)]
 
 
 def giving_back(node: Json) -> Json:
     """The patch that leaves nothing of ours on a node, and lets NVIDIA's plugin return to one that we took over."""
     labels: dict[str, str | None] = dict.fromkeys(_our_labels(node))
-    described = _meta(node, "annotations").get(LABELS_ANNOTATION, "").split(",")
+    described = meta(node, "annotations").get(LABELS_ANNOTATION, "").split(",")
     labels.update({key: None for key in GPU_LABELS if key in described})
     for switch in (SWITCH_LABEL, TOOLKIT_LABEL):
-        if _meta(node, "labels").get(switch) == "false" and _we_wrote(node, "metadata", "labels", switch):
+        if meta(node, "labels").get(switch) == "false" and _we_wrote(node, "metadata", "labels", switch):
             # The GPU Operator's pods run only where their label is true.
-            others = [key for key in _meta(node, "labels") if key.startswith("nvidia.com/gpu.deploy.")]
+            others = [key for key in meta(node, "labels") if key.startswith("nvidia.com/gpu.deploy.")]
             labels[switch] = "true" if len(others) > 1 else None
     return {"metadata": {"labels": labels, "annotations": dict.fromkeys(_our_annotations(node))}}
 
 
 def without_our_rule(daemon_set: Json) -> Json | None:
     """The patch that undoes `kube_nodes.switch_patches`, unless the rule has been taken into the set's manifest."""
-    keys = ("spec", "template", "spec", "affinity", "nodeAffinity", _REQUIRED)
+    keys = ("spec", "template", "spec", "affinity", "nodeAffinity", REQUIRED)
     affinity = copy.deepcopy(daemon_set["spec"]["template"]["spec"].get("affinity") or {})
-    terms = ((affinity.get("nodeAffinity") or {}).get(_REQUIRED) or {}).get("nodeSelectorTerms") or []
-    applied = _meta(daemon_set, "annotations").get("kubectl.kubernetes.io/last-applied-configuration", "")
-    has_rule = any(_RULE in term.get("matchExpressions", ()) for term in terms)
+    terms = ((affinity.get("nodeAffinity") or {}).get(REQUIRED) or {}).get("nodeSelectorTerms") or []
+    applied = meta(daemon_set, "annotations").get("kubectl.kubernetes.io/last-applied-configuration", "")
+    has_rule = any(SWITCH_RULE in term.get("matchExpressions", ()) for term in terms)
     if not has_rule or SWITCH_LABEL in applied or not _we_wrote(daemon_set, *keys):
         return None
     for term in terms:
-        term["matchExpressions"] = [each for each in term.get("matchExpressions", ()) if each != _RULE]
+        term["matchExpressions"] = [each for each in term.get("matchExpressions", ()) if each != SWITCH_RULE]
     terms = [term for term in ({key: value for key, value in each.items() if value} for each in terms) if term]
-    patch: Any = {"nodeAffinity": {_REQUIRED: {"nodeSelectorTerms": terms} if terms else None}}
+    patch: Any = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms} if terms else None}}
     if not terms and len(affinity["nodeAffinity"]) == 1:
         patch = {"nodeAffinity": None} if len(affinity) > 1 else None
     return {"spec": {"template": {"spec": {"affinity": patch}}}}
@@ -136,7 +135,7 @@ def is_our_class(runtime_class: Json, role: Json | None, live: Sequence[Json]) -
 
 def is_ours(item: Json) -> bool:
     """Of the objects in our namespaces."""
-    labels = _meta(item, "labels")
+    labels = meta(item, "labels")
     if NOTEBOOK_LABEL in labels:
         return bool(item["kind"] != "PersistentVolumeClaim")
     has_no_label = item["kind"] in ("Secret", "Lease", "Endpoints")
@@ -157,14 +156,6 @@ def has_our_security_label(namespace: Json) -> bool:
     return _managers(namespace, "metadata", "labels", SECURITY_LABEL) == {"gpuslice"}
 
 
-def name_of(item: Json) -> str:
-    return str(item["metadata"]["name"])
-
-
-def place_of(item: Json) -> str:
-    return "/".join(filter(None, (item["metadata"].get("namespace"), name_of(item))))
-
-
 def _holds(pod: Json, table: dialects.Table, is_served: bool) -> bool:
     """On a node without our labels, only a share that we placed before they went is not another plugin's."""
     try:
@@ -180,11 +171,11 @@ def _is_owned_by_ours(pod: Json) -> bool:
 
 
 def _our_labels(node: Json) -> list[str]:
-    return [key for key in (NODE_LABEL, NVIDIA_LABEL) if key in _meta(node, "labels")]
+    return [key for key in (NODE_LABEL, NVIDIA_LABEL) if key in meta(node, "labels")]
 
 
 def _our_annotations(node: Json) -> list[str]:
-    return [key for key in _meta(node, "annotations") if key.startswith("gpuslice.io/")]
+    return [key for key in meta(node, "annotations") if key.startswith("gpuslice.io/")]
 
 
 def _we_wrote(item: Json, *keys: str) -> bool:
@@ -201,7 +192,3 @@ def _managers(item: Json, *keys: str) -> set[str]:
         if fields is not None:
             found.add(entry["manager"])
     return found
-
-
-def _meta(item: Json, key: str) -> Json:
-    return item["metadata"].get(key) or {}

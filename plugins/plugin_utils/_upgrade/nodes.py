@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Collection, Mapping, Sequence
 
 from .._kube.client import NOT_FOUND, ApiError, Client
+from .._kube.objects import has_ended, is_ready, place_of
 
 Json = Mapping[str, Any]
 
@@ -25,21 +26,8 @@ def is_marked(node: Json) -> bool:
     return CORDON_MARK in (node["metadata"].get("annotations") or {})
 
 
-def is_ready(node_or_pod: Json) -> bool:
-    conditions = (node_or_pod.get("status") or {}).get("conditions") or ()
-    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
-
-
 def is_ours(pod: Json) -> bool:
     return (pod["metadata"].get("labels") or {}).get("app.kubernetes.io/name") == "gpuslice"
-
-
-def has_ended(pod: Json) -> bool:
-    return (pod.get("status") or {}).get("phase") in ("Succeeded", "Failed")
-
-
-def name_of(pod: Json) -> str:
-    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
 
 
 def owner_of(pod: Json) -> Json:
@@ -72,7 +60,7 @@ class Selection:
         limits = [(each.get("resources") or {}).get("limits") or {} for each in containers]
         names = [name for each in limits for name, amount in each.items() if str(amount) != "0"]
         asks = any(name in self.share_names or name.startswith("nvidia.com/") for name in names)
-        return self.everything or asks or name_of(pod) in self.seeing
+        return self.everything or asks or place_of(pod) in self.seeing
 
 
 class Node:
@@ -107,12 +95,12 @@ class Node:
 
     def evict(self, selection: Selection, bare_pods: bool, data: bool) -> list[str]:
         """One try for each pod. Returns those that were still there, each with why."""
-        return [f"{name_of(pod)} ({self._evict(pod, bare_pods, data)})" for pod in self.pods(selection)]
+        return [f"{place_of(pod)} ({self._evict(pod, bare_pods, data)})" for pod in self.pods(selection)]
 
     def unready(self) -> list[str]:
         if not is_ready(self._ask("GET", self._path)):
             return ["it is not Ready"]
-        return [f"{name_of(pod)} is not Ready" for pod in self.pods(is_ours) if not (is_ready(pod) or has_ended(pod))]
+        return [f"{place_of(pod)} is not Ready" for pod in self.pods(is_ours) if not (is_ready(pod) or has_ended(pod))]
 
     def lacking(self, workloads: Sequence[Json], cordoned: bool) -> list[str]:
         """The workloads with fewer pods ready than before. One that was scaled down or deleted since needs fewer."""
@@ -123,7 +111,7 @@ class Node:
             stuck = self._unschedulable(now) if cordoned and now else 0
             wanted = min(before["ready"], now.get("spec", {}).get("replicas", 0) - stuck)
             if _ready(now) < wanted:
-                found.append(f"the {now['kind']} {name_of(now)} has {_ready(now)} of {wanted} pods ready")
+                found.append(f"the {now['kind']} {place_of(now)} has {_ready(now)} of {wanted} pods ready")
         return found
 
     def _unschedulable(self, workload: Json) -> int:
@@ -168,8 +156,8 @@ def survey(client: Client, selection: Selection) -> dict[str, Any]:
     pods: dict[str, dict[str, bool]] = {}
     with_data = []
     for pod in filter(selection, client.items("/api/v1/pods")):
-        with_data += [name_of(pod)] if has_data(pod) else []
-        pods.setdefault(pod["spec"].get("nodeName", ""), {})[name_of(pod)] = bool(owner_of(pod))
+        with_data += [place_of(pod)] if has_data(pod) else []
+        pods.setdefault(pod["spec"].get("nodeName", ""), {})[place_of(pod)] = bool(owner_of(pod))
     for node in nodes:
         node["metadata"].pop("managedFields", None)
         node.get("status", {}).pop("images", None)

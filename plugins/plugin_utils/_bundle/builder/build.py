@@ -15,10 +15,10 @@ from ....module_utils._bundle.archive import is_bundle
 from ....module_utils._bundle.manifest import Manifest, size_text
 from .. import writer as bundle_writer
 from ..writer import Source
-from . import again, apt, controller, driver_file, images, packages, repository, rpm, signing, site_images, sources
+from . import apt, controller, driver_file, images, packages, repository, rpm, signing, site_images, sources
 from .downloads import REPORT_SECONDS, Downloader, Say, digest
 from .programs import BuildError, public, require
-from .recipe import Recipe
+from .recipe import Recipe, check_installed, recipe_of
 from .repository import Contents
 from .request import Request
 
@@ -74,9 +74,9 @@ class Builder:
 
     def build_again(self, manifest: Manifest) -> Manifest:
         self._check_output()
-        recipe = again.recipe(manifest)
+        recipe = recipe_of(manifest)
         _require_programs({contents.kind for contents in recipe.repositories}, bool(recipe.images))
-        again.check_installed(manifest, self._installed(()))
+        check_installed(manifest, self._installed(()))
         for file in recipe.driver_files:
             driver_file.restore(file, recipe.repositories, self._downloader, self._settings.cache)
         return self._pack(recipe)
@@ -139,7 +139,7 @@ class Builder:
 
 def summary(manifest: Manifest) -> list[str]:
     lines = [f"{len(manifest.items)} items, {size_text(sum(item.size for item in manifest.items))}"]
-    lines += map(describe, again.recipe(manifest).repositories)
+    lines += map(describe, recipe_of(manifest).repositories)
     lines += [f"{image['name']} for {', '.join(image['architectures'])}" for image in manifest.images]
     if manifest.targets and not any(image["purpose"] == "scheduler" for image in manifest.images):
         lines.append("No scheduler, so for Docker alone. For Kubernetes, set bundle_kubernetes_version.")

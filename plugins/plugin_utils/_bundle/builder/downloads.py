@@ -21,6 +21,7 @@ from urllib.parse import unquote, urlsplit
 from ansible.module_utils.urls import ConnectionError as UrlError
 from ansible.module_utils.urls import Request, make_context
 
+from ....module_utils._bundle.manifest import size_text
 from .programs import BuildError, public
 
 CHUNK = 1 << 20
@@ -60,10 +61,6 @@ class Access:
 def digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()
-
-
-def megabytes(size: int) -> str:
-    return f"{size / (1 << 20):,.1f} MiB"
 
 
 class Downloader:
@@ -106,7 +103,7 @@ class Downloader:
             raise errors[0] if len(errors) == 1 else BuildError("\n".join(filter(None, map(str, errors))))
         if len(futures) > 1:
             cached = sum(not future.result()[1] for future in futures.values())
-            self.say(f"{title}: {len(futures)} files, {megabytes(sum(self._done.values()))}, {cached} from the cache")
+            self.say(f"{title}: {len(futures)} files, {size_text(sum(self._done.values()))}, {cached} from the cache")
         return [futures[download].result()[0] for download in downloads]
 
     def _fetch(self, download: Download) -> tuple[Path, bool]:
@@ -164,7 +161,7 @@ class Downloader:
                     f"{_named(download)} could not be downloaded: {cause}. Check the network, https_proxy and the "
                     "system's CAs, then run again: what has arrived is kept."
                 )
-            self.say(f"{_named(download)}: {cause}; going on from {megabytes(size)}")
+            self.say(f"{_named(download)}: {cause}; going on from {size_text(size)}")
             self._stopping.wait(self._pause * 2 ** (failures - 1))
         raise BuildError("")
 
@@ -215,9 +212,9 @@ class Downloader:
             if time.monotonic() - self._reported >= REPORT_SECONDS:
                 self._reported, done = time.monotonic(), sum(self._done.values())
                 share = (
-                    f" of {megabytes(self._total)} ({done * 100 // self._total}%)" if self._total >= done > 0 else ""
+                    f" of {size_text(self._total)} ({done * 100 // self._total}%)" if self._total >= done > 0 else ""
                 )
-                self.say(f"{self._title}: {megabytes(done)}{share}")
+                self.say(f"{self._title}: {size_text(done)}{share}")
 
 
 @functools.lru_cache(maxsize=None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import tempfile
 import time
 from concurrent import futures
@@ -11,28 +12,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
+from ....module_utils._bundle.manifest import size_text
 from ....module_utils._host import atomic
 from ....module_utils._registry import archive as registry_archive
 from ....module_utils._registry import image_layers
 from ....module_utils._registry.image_layers import OCI_INDEX, Document, split_name
 from ..writer import Source
-from .downloads import REPORT_SECONDS, TRIES, Say, megabytes
+from .downloads import REPORT_SECONDS, TRIES, Say
 from .downloads import digest as sha256
 from .programs import BuildError, attempt
 
 PROGRAMS = ("skopeo",)
 FOLDER = "images"
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
-_FINAL = (
-    "unknown",
-    "not found",
-    "denied",
-    "unauthorized",
-    "x509",
-    "HTTP response to HTTPS",
-    "no space",
-    "no such host",
-)
+_FINAL = re.compile("unknown|not found|denied|unauthorized|x509|HTTP response to HTTPS|no space|no such host")
 
 
 @dataclass(frozen=True)
@@ -116,7 +109,7 @@ class Store:
             command += ["--dest-shared-blob-dir", str(self.cache / "blobs"), source, f"oci:{work}/layout"]
             before, running = self._size(work), pool.submit(self._skopeo, title, *command)
             while futures.wait([running], REPORT_SECONDS).not_done:
-                self._say(f"{title}: {megabytes(max(0, self._size(work) - before))}")
+                self._say(f"{title}: {size_text(max(0, self._size(work) - before))}")
             running.result()
 
     def has(self, digest: str) -> bool:
@@ -194,7 +187,7 @@ class Store:
                 return result.text
             said = result.errors.strip().rpartition("msg=")[2]
             failures = 1 if self._size() > before else failures + 1
-            if failures == TRIES or any(word in said for word in _FINAL):
+            if failures == TRIES or _FINAL.search(said):
                 raise BuildError(
                     f"The image {title} can't be copied: {said}\nCheck its name. Log in to a private registry with "
                     "`skopeo login`, and list one without TLS in gpuslice_insecure_registries."
