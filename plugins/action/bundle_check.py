@@ -14,6 +14,7 @@ from ..plugin_utils._driver.choices import VARIABLES
 from ..plugin_utils._inventory import inventory
 from ..plugin_utils._payload import payload
 from ..plugin_utils._registry import entries as registry_entries
+from ..plugin_utils._registry.settings import endpoint_of
 
 
 class ActionModule(OnController):
@@ -73,5 +74,5 @@ def _url(variables: Mapping[str, Any], port: int) -> str:
         raise BundleError(f"airgap_port is {port}. Set it to {inventory.PORT_FORM}.")
     if variables["inventory_hostname"] == server:
         return f"http://127.0.0.1:{port}"
-    address = inventory.registry_address(server, variables["hostvars"][server])
+    address = endpoint_of(server, variables["hostvars"][server])
     return f"http://{address.rpartition(':')[0]}:{port}"

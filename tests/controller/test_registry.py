@@ -2,6 +2,7 @@ import pytest
 from ansible_collections.gpuslice.cluster.plugins.filter.files import as_list
 from ansible_collections.gpuslice.cluster.plugins.module_utils._registry import image_layers
 from ansible_collections.gpuslice.cluster.plugins.plugin_utils._inventory import inventory
+from ansible_collections.gpuslice.cluster.plugins.plugin_utils._registry.settings import endpoint_of
 
 DIGEST = "sha256:" + "a" * 64
 
@@ -62,7 +63,7 @@ def test_a_list_of_hosts_is_enough_to_choose_the_registry(groups, host):
     ],
 )
 def test_the_registry_is_where_ansible_finds_its_host(variables, address):
-    assert inventory.registry_address("r", variables) == address
+    assert endpoint_of("r", variables) == address
 
 
 @pytest.mark.parametrize(
@@ -77,4 +78,4 @@ def test_a_list_may_be_typed_as_one_value(typed, cards):
 )
 def test_no_engine_is_told_to_trust_what_is_no_address(variables):
     with pytest.raises(ValueError, match=f"Set {next(iter(variables))} on r"):
-        inventory.registry_address("r", variables)
+        endpoint_of("r", variables)

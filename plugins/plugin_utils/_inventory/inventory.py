@@ -18,7 +18,6 @@ _LOSSES = {
     "registry": "another host would serve the registry",
     "kube_control_plane": "Kubernetes would be left out",
 }
-DEFAULT_PORT = 5000
 HOST_FORM = "a host's name or address, without http:// or a port"
 PORT_FORM = "a number from 1 to 65535"
 
@@ -76,17 +75,6 @@ def registry_host(groups: Mapping[str, Sequence[str]]) -> str:
         if groups.get(group):
             return groups[group][0]
     return ""
-
-
-def registry_address(name: str, variables: Mapping[str, Any]) -> str:
-    """HOST:PORT at which the other hosts reach the registry on the host `name`, which has `variables`."""
-    host = str(variables.get("registry_address") or address(name, variables))
-    port = variables.get("registry_port", DEFAULT_PORT)
-    if not is_host(host):
-        raise ValueError(f"The registry's address is {host!r}. Set registry_address on {name} to {HOST_FORM}.")
-    if not is_port(port):
-        raise ValueError(f"The registry's port is {port!r}. Set registry_port on {name} to {PORT_FORM}.")
-    return f"[{host}]:{int(port)}" if ":" in host else f"{host}:{int(port)}"
 
 
 def is_host(address: str) -> bool:

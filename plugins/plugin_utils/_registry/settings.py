@@ -13,6 +13,7 @@ from ansible.module_utils.parsing.convert_bool import boolean
 
 from ...module_utils._registry.image_layers import split_name
 from .._inventory import inventory
+from .._inventory.inventory import HOST_FORM
 
 # bcrypt reads no further.
 MAX_PASSWORD_BYTES = 72
@@ -26,7 +27,7 @@ class Settings:
     endpoint: str  # HOST[:PORT] that nodes pull from
     project: str  # of an outside registry
     external: str = ""
-    port: int = inventory.DEFAULT_PORT
+    port: int = 5000
     push_port: int = 0
     tls: bool | None = None  # None keeps what the registry has
     passwords: bool | None = None
@@ -69,7 +70,7 @@ def read(host: str, variables: Mapping[str, Any]) -> Settings:
     if values["external"]:
         endpoint, project = _split_external(values["external"])
     else:
-        endpoint, project = inventory.registry_address(host, variables), ""
+        endpoint, project = endpoint_of(host, variables), ""
         values["push_port"] = values["push_port"] or values["port"] + 1
         if not inventory.is_port(values["push_port"]) or values["push_port"] == values["port"]:
             raise ValueError(
@@ -90,6 +91,17 @@ def read(host: str, variables: Mapping[str, Any]) -> Settings:
         if not values[f"{role}_password"].isprintable():
             raise ValueError(f"registry_{role}_password holds a line break or another control character. Remove it.")
     return Settings(host, endpoint, project, **values)
+
+
+def endpoint_of(name: str, variables: Mapping[str, Any]) -> str:
+    """HOST:PORT at which the other hosts reach the registry on the host `name`, which has `variables`."""
+    host = str(variables.get("registry_address") or inventory.address(name, variables))
+    port = variables.get("registry_port", Settings.port)
+    if not inventory.is_host(host):
+        raise ValueError(f"The registry's address is {host!r}. Set registry_address on {name} to {HOST_FORM}.")
+    if not inventory.is_port(port):
+        raise ValueError(f"The registry's port is {port!r}. Set registry_port on {name} to {inventory.PORT_FORM}.")
+    return f"[{host}]:{int(port)}" if ":" in host else f"{host}:{int(port)}"
 
 
 def sites_folder() -> Path:
