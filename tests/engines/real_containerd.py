@@ -55,7 +55,8 @@ def main(programs, config, shim, *handlers):
     Path("/run/runc").write_text(RUNC.replace("PROGRAMS", programs))
     Path("/run/runc").chmod(0o755)
     os.environ["PATH"] = f"/run:{programs}/usr/bin:/usr/sbin:/usr/bin"
-    daemon = subprocess.Popen(["containerd", "--config", config, "--root", "/run/root"], stdout=sys.stderr)
+    wrapper = ["sh", "-c", '"$@"; exit', "sh"] if "grpc.address" in Path(config).read_text() else []
+    daemon = subprocess.Popen([*wrapper, "containerd", "--config", config, "--root", "/run/root"], stdout=sys.stderr)
 
     def listening():
         return state.listening_socket(Machine(), str(daemon.pid))

@@ -144,19 +144,22 @@ def test_containerd_restarts_once_and_not_for_another_registry(containerd, tmp_p
     assert list(tomllib.loads((tmp_path / "d/new:5000/hosts.toml").read_text())["host"]) == ["http://new:5000"]
 
 
-def test_the_snapshot_sees_a_new_file_among_containerds_imports(containerd, tmp_path):
-    def settled():
-        return state_engines.containerd(engine_service.read_unit("containerd.service"))["settled"]
+@pytest.mark.parametrize("registry", [PLAIN, None])
+def test_a_new_file_among_containerds_imports_gets_a_look(containerd, tmp_path, registry):
+    def is_set():
+        state = state_engines.containerd(engine_service.read_unit("containerd.service"))
+        return plan_engines._containerd_is_set(state, SHIM["binary"], registry)
 
     containerd.path.write_text('imports = ["conf.d/*.toml"]\n' + containerd.path.read_text())
-    set_containerd(containerd)
+    run_containerd(containerd, **SHIM, registry=registry)
     record = tmp_path / "config.toml.gpuslice-record"
-    record.write_text(record.read_text().replace('"imports"', '"as in 0.1.0"'))
-    assert not settled()
-    assert not set_containerd(containerd)["changed"] and settled()
+    record.write_text(record.read_text().replace('"imports', '"not in 0.1.0'))
+    assert not is_set()
+    assert not run_containerd(containerd, **SHIM, registry=registry)["changed"] and is_set()
     (tmp_path / "conf.d").mkdir()
     (tmp_path / "conf.d/99-nvidia.toml").write_text("version = 2\n")
-    assert not settled()
+    containerd.start()
+    assert not is_set()
 
 
 def test_a_right_file_that_containerd_has_not_read_gets_its_restart(containerd):

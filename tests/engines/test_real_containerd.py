@@ -34,7 +34,11 @@ FILES = {
     "empty": ("", False, {}),
     "containerd config default": (None, False, {}),
     "version 1": (runtime("runc", SYSTEMD, "plugins.cri"), None, {}),
-    "sockets elsewhere": (V2 + 'grpc.address = "/run/z.sock"\ndebug.address = "/run/a.sock"\n', False, {}),
+    "sockets elsewhere, behind a script": (
+        V2 + 'grpc.address = "/run/z.sock"\ndebug.address = "/run/a.sock"\n',
+        False,
+        {},
+    ),
     "kubeadm's guide": (V2 + runtime("runc", SYSTEMD), True, {}),
     "kubespray's spelling": (
         V2

@@ -9,7 +9,13 @@ from tests.engines.test_other_tools import ROLES
 def test_the_role_plans_each_engine_and_the_guard_with_the_files_that_the_engines_read(tmp_path, ready):
     common = {"settled": None, "guarded": False, "live": None}
     docker = {**common, "path": "/etc/100% $odd/daemon.json", "in_file": {"runtimes": {}}, "flagged": []}
-    containerd = {**common, "path": "/etc/c.toml", "cri_in_use": True, "changed_since_start": False}
+    containerd = {
+        **common,
+        "path": "/etc/c.toml",
+        "cri_in_use": True,
+        "changed_since_start": False,
+        "imports_known": True,
+    }
     engines = {"docker": docker, "containerd": containerd, "rancher": None, "trust": None, "unlisted_cards": {}}
     for folder in "files", "templates":
         (tmp_path / folder).symlink_to(ROLES / "container_runtime" / folder)

@@ -53,8 +53,6 @@ def write(
     elif registry:
         containerd_hosts.serve(record, registry, edit["certs_folder"], edit["ca_file"])
         record.data["certs_folder"] = edit["certs_folder"]
-    if not absent:
-        record.data.update(imports=options["imports"], socket=state["socket"])
 
     def missing(live: Mapping[str, Any] | None) -> list[str]:
         if absent:
@@ -86,7 +84,10 @@ def write(
         record.commit(module)
         if restart:
             service.restart_cri(unit, ask, record.roll_back, _WHY_NOT)
-        record.settle(module, registry, containerd_files.in_order(path, options["imports"]))
+        loaded = containerd_files.in_order(path, options["imports"])
+        if not absent:  # for the snapshot, which can't read TOML
+            record.data.update(imports=options["imports"], imports_of=record.state(loaded), socket=state["socket"])
+        record.settle(module, registry, loaded)
     return {**record.result(module), "changed": bool(record.changes or restart)}
 
 
@@ -111,8 +112,7 @@ def _find(module: Any, options: Mapping[str, Any]) -> tuple[Unit, Containerd, st
 
 def _release(unit: Unit, state: Containerd) -> list[int]:
     """Of the program that the next start runs, which may be newer than the one that runs now. 0.0 if unknown."""
-    programs = [word for word in unit.arguments if os.path.basename(word) == "containerd"]
-    program = programs and service.which(programs[0])
+    program = state_engines.containerd_program(unit)
     version = re.search(r"\sv?(\d+)\.(\d+)", service.MACHINE.run(program, "--version").text) if program else None
     if version:
         return [int(version[1]), int(version[2])]

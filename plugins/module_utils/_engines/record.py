@@ -123,7 +123,7 @@ class Record:
         self.data.pop("unread", None)
         if registry:
             salt = self.data.get("settled", {}).get("salt") or os.urandom(16).hex()
-            self.data["settled"] = {"salt": salt, "digest": fingerprint(registry, salt), "files": self._state(watched)}
+            self.data["settled"] = {"salt": salt, "digest": fingerprint(registry, salt), "files": self.state(watched)}
         self._store(self.files)
 
     def result(self, module: Any) -> dict[str, Any]:
@@ -147,12 +147,13 @@ class Record:
         for key in set(self.data) - {"version", "files"}:
             del self.data[key]
 
-    def _state(self, watched: Iterable[str]) -> str:
+    def state(self, watched: Iterable[str]) -> str:
+        """Changes with any file of the record or of `watched`."""
         return _digest(repr([(path, File.read(path)) for path in sorted({*self.files, *watched})]))
 
     def _store(self, files: Mapping[str, Any]) -> None:
         text = json.dumps({**self.data, "files": files, "folders": sorted(self._folders)}, indent=1) + "\n"
-        _write(self.path, File(text, PRIVATE) if files or "settled" in self.data else File(None))
+        _write(self.path, File(text, PRIVATE) if files or {"settled", "imports"} & set(self.data) else File(None))
 
     def _remove_empty_folders(self) -> None:
         for folder in sorted(self._folders, reverse=True):
@@ -166,7 +167,7 @@ def settled(beside: str, watched: Iterable[str] = ()) -> dict[str, str] | None:
     with contextlib.suppress(EngineError):  # the engine's module reports it
         record = Record(beside)
         mark = record.data.get("settled")
-        if mark and not record.data.get("unread") and mark["files"] == record._state(watched):
+        if mark and not record.data.get("unread") and mark["files"] == record.state(watched):
             return {"salt": mark["salt"], "digest": mark["digest"]}
     return None
 

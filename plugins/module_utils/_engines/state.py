@@ -78,13 +78,19 @@ def docker(unit: Unit) -> Docker:
     }
 
 
+def containerd_program(unit: Unit) -> str | None:
+    return next((which(word) for word in unit.arguments if os.path.basename(word) == "containerd"), None)
+
+
 def _containerd_places(unit: Unit) -> tuple[list[str], str, dict[str, Any]]:
     """Its files, its socket, and what containerd_runtime has noted of it."""
     given = flags(unit.arguments)
     files, noted = (given.get("--config") or given.get("-c") or ["/etc/containerd/config.toml"])[-1:], {}
     with contextlib.suppress(EngineError):  # containerd_runtime reports it
-        noted = record.Record(files[0]).data
+        stored = record.Record(files[0])
+        noted = stored.data
         files = containerd_files.in_order(files[0], noted.get("imports", ()))
+        noted["is_current"] = noted.get("imports_of") == stored.state(files)
     socket = (given.get("--address") or given.get("-a") or [listening_socket(Machine(), unit.pid)])[-1]
     return files, socket or noted.get("socket", CONTAINERD_SOCKET), noted
 
@@ -100,8 +106,9 @@ def containerd(unit: Unit, has_docker: bool = False) -> Containerd:
         # Debian's containerd serves CRI even where only Docker uses it.
         "cri_in_use": (has_kubelet or not has_docker) if live else (has_kubelet and unit.enabled and not unit.running),
         "changed_since_start": any(changed_since_start(file, unit) for file in files),
+        "imports_known": noted.get("is_current", False),
         "guarded": ENGINE_GUARD in unit.before_start,
-        "settled": record.settled(files[0], files) if "imports" in noted else None,
+        "settled": record.settled(files[0], files),
         "certs_folder": noted.get("certs_folder") or CERTS_FOLDER,
         "live": live,
     }
@@ -114,7 +121,10 @@ def live_cri(socket: str) -> dict[str, Any] | None:
 
 def listening_socket(machine: Machine, pid: str) -> str:
     """Where the containerd with this id serves gRPC, whichever of its files says so."""
-    own = set(machine.open_files(pid))
+    # The unit may start it through a script.
+    is_script = not machine.text(f"/proc/{pid}/comm").startswith("containerd")
+    children = machine.text(f"/proc/{pid}/task/{pid}/children").split() if is_script else []
+    own = {file for each in (pid, *children) for file in machine.open_files(each)}
     listed = re.findall(r"(?m)^\S+ \S+ \S+ 00010000 \S+ \S+ +(\d+) (/.*)$", machine.text(f"/proc/{pid}/net/unix"))
     paths = [path for inode, path in listed if f"socket:[{inode}]" in own]
     # It may also listen for shims, for NRI's plugins and for a debugger. The first is as a rule named after this one.

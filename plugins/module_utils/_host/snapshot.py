@@ -113,6 +113,7 @@ class Docker(_Engine):
 class Containerd(_Engine):
     cri_in_use: bool
     changed_since_start: bool
+    imports_known: bool  # whether the controller has read its files as they are now
     certs_folder: str
 
 

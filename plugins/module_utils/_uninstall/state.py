@@ -117,8 +117,9 @@ def _engines(machine: Machine) -> dict[str, Any]:
     unit, embedded = read_unit("containerd.service"), rancher.find()
     state = state_engines.containerd(unit)
     binaries = (state["live"] or {}).get("binaries", {})
+    program = state_engines.containerd_program(unit) or "containerd"
     # The dump has the imported files too.
-    texts = [machine.text(state["path"]), machine.run("containerd", "-c", state["path"], "config", "dump").text]
+    texts = [machine.text(state["path"]), machine.run(program, "-c", state["path"], "config", "dump").text]
     if _has_record(machine, state["path"]) or SHIM in "".join(texts) or any(map(is_shim, binaries.values())):
         engines.append("containerd")
         record = Record(state["path"])

@@ -112,7 +112,8 @@ def docker_is_set(docker: Docker, settings: dict[str, Any], registry: Option) ->
 
 def _containerd_is_set(containerd: Containerd, binary: str | None, registry: Option) -> bool:
     is_stale = containerd["changed_since_start"] or containerd_apply.unmet(binary, containerd["live"])
-    return not is_stale and serves(containerd, registry)
+    is_known = containerd["imports_known"] or not (binary or registry)
+    return is_known and not is_stale and serves(containerd, registry)
 
 
 def needs_docker(host: Host, choice: str, gpu: bool) -> bool:
