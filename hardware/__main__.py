@@ -24,7 +24,7 @@ def _options() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--out", type=Path, default=ROOT / "hardware-report", metavar="FOLDER", help="for report.txt and report.json")
-    add("--gpu", metavar="CARD", help="an index or a UUID (default: the first idle GPU)")
+    add("--gpu", metavar="GPU", help="an index or a UUID (default: the first idle GPU)")
     add("--even-if-busy", action="store_true", help="measure a GPU that others are using")
     add("--python", metavar="PATH", help="a Python with PyTorch (default: the first python3 on the PATH that has it)")
     add("--only", nargs="+", default=[], metavar="NAME", help="only the measurements whose names start so")

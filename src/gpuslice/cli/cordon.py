@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    answer = options.call(arguments, "cordon", cards=units.parse_cards(arguments.card, "CARD"), reason=arguments.reason)
+    answer = options.call(arguments, "cordon", cards=units.parse_cards(arguments.card, "GPU"), reason=arguments.reason)
     print(status.card_table(answer))
     cordoned = {card["uuid"] for card in answer["cards"] if card["cordon"]}
     if left := [share for share in answer["shares"] if share["card"] in cordoned]:

@@ -34,7 +34,7 @@ def add_host_paths(parser: argparse.ArgumentParser) -> None:
 
 
 def add_cards(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("card", metavar="CARD", help="an index or a UUID, several between commas, or all")
+    parser.add_argument("card", metavar="GPU", help="an index or a UUID, several between commas, or all")
 
 
 def add_caps(parser: argparse.ArgumentParser) -> None:

@@ -18,6 +18,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     policy = None if units.clean(arguments.policy).lower() == "default" else arguments.policy
-    cards = units.parse_cards(arguments.card, "CARD")
+    cards = units.parse_cards(arguments.card, "GPU")
     print(status.card_table(options.call(arguments, "policy", cards=cards, policy=policy)))
     return 0

@@ -27,8 +27,8 @@ _OWN_FAILURE = 125  # as in `docker run` and `env`, to tell it from the command'
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--gpu CARDS] [--memory SIZE] [--compute PERCENT] [OPTION ...] -- COMMAND [ARGUMENT ...]"
-    parser.add_argument("--gpu", metavar="CARDS", help="indexes or UUIDs, or all (default: one GPU with room)")
+    parser.usage = "%(prog)s [--gpu GPUS] [--memory SIZE] [--compute PERCENT] [OPTION ...] -- COMMAND [ARGUMENT ...]"
+    parser.add_argument("--gpu", metavar="GPUS", help="indexes or UUIDs, or all (default: one GPU with room)")
     options.add_caps(parser)
     parser.add_argument("--priority", metavar="LEVEL", help="high, normal or low; high needs --compute")
     parser.add_argument("--spill", metavar="SIZE", help="host memory for each GPU, for allocations beyond --memory")

@@ -16,6 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    cards = units.parse_cards(arguments.card, "CARD")
+    cards = units.parse_cards(arguments.card, "GPU")
     print(status.card_table(options.call(arguments, "uncordon", cards=cards)))
     return 0

@@ -374,7 +374,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
         parser.add_argument("-o", "--output", choices=["json"], help="print JSON, for programs")
     else:
         parser.add_argument("node", metavar="NODE")
-        parser.add_argument("card", metavar="CARD", help="the GPU's index or UUID")
+        parser.add_argument("card", metavar="GPU", help="the GPU's index or UUID")
     if not command:
         parser.add_argument("nodes", nargs="*", metavar="NODE", help="default: every node with GPUs")
         parser.add_argument("-l", "--selector", help="only nodes with these labels")
