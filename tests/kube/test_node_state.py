@@ -71,7 +71,7 @@ def test_preflight_names_pods_that_will_lose_their_cards_with_the_setting():
 
 
 def test_a_node_with_our_tenants_is_not_handed_to_nvidias_plugin():
-    kubelet = {"plugin": "gpuslice", "holders": [f"team/p{number}" for number in range(25)], "unasked": []}
+    kubelet = {"plugin": "gpuslice", "holders": [f"team/p{number:02}" for number in range(25)], "unasked": []}
     [problem] = plan_kubelet.problems(kubelet, "nvidia")
     assert "team/p19 and 5 more" in problem
     assert plan_kubelet.problems(kubelet, "auto") == []
