@@ -21,7 +21,8 @@ def test_it_has_no_registry_and_can_be_verified_again(play):
 
 def by_password(folder):
     """The arguments of a run as a user who has no key, with Ansible's own sharing of the connection."""
-    lab.run(HOST, ["sh", "-ec", "id deploy || useradd deploy; echo 'deploy:for the lab' | chpasswd"])
+    lab.run(HOST, ["sh", "-ec", "id deploy || useradd --create-home deploy"])
+    lab.run(HOST, ["chpasswd"], input="deploy:for the lab\nroot:for the lab\n")
     variables = {
         "ansible_user": "deploy",
         "ansible_password": "for the lab",
@@ -29,7 +30,6 @@ def by_password(folder):
         "ansible_become_password": "for the lab",
         "ansible_ssh_args": f"-o BatchMode=no -o ControlMaster=auto -o ControlPersist=20s -o ControlPath={folder}/s",
     }
-    lab.run(HOST, ["sh", "-ec", "echo 'root:for the lab' | chpasswd"])
     return ["--become", "--extra-vars", json.dumps(variables)]
 
 
