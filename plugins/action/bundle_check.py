@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any, ClassVar, Mapping
 
 from ..module_utils._bundle.archive import opened
 from ..module_utils._bundle.manifest import BundleError, Manifest
@@ -19,6 +19,7 @@ from ..plugin_utils._registry.settings import endpoint_of
 
 class ActionModule(OnController):
     errors = (BundleError, ValueError)
+    rules: ClassVar = {"required_by": {"host": "port"}}
 
     def perform(self, options: Result) -> Result:
         path, host = bundle_use.locate(options["bundle"]), options["host"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from typing import Any
+from typing import Any, ClassVar
 
 from ansible import constants
 from ansible.errors import AnsibleActionFail
@@ -18,6 +18,7 @@ from ..plugin_utils._common.action import Action, Result
 
 class ActionModule(Action):
     errors = (BundleError,)
+    specification: ClassVar = {"bundle": {"required": True}, "folder": {"required": True}, "import_folder": {}}
 
     def perform(self, options: Result) -> Result:
         path = bundle_use.locate(options.pop("bundle"))

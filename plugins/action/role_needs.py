@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 from ansible.errors import AnsibleError
 from ansible.module_utils.common.validation import check_type_bool
 
@@ -18,6 +20,8 @@ BEGUN = "_gpuslice_begun"
 
 
 class ActionModule(host_state.ActionModule):
+    specification: ClassVar = {"role": {"required": True}}
+
     def perform(self, options: Result) -> Result:
         variables, role = self.variables, options["role"]
         known = variables.get("ansible_facts", {})

@@ -51,7 +51,7 @@ def _with_block(text: str, registry: Registry, path: str) -> str:
     """Our table goes at the end or where it was, so nothing of the operator's is lost."""
     head, *tail = _BLOCK.split(text.lstrip("\ufeff"))
     url = f"{registry.scheme}://{registry.address}"
-    if any(f".{mark}{url}{mark}" in "".join(_without_block(text).split()) for mark in "\"'"):
+    if re.search(rf"""host\s*\.\s*["']{re.escape(url)}["']""", _without_block(text)):
         url += "/v2"  # the same host, under a name that TOML does not take for a second definition
     block = f'{_BEGIN}\n[host."{url}"]\n  capabilities = ["pull", "resolve"]\n'
     if registry.scheme == "https":

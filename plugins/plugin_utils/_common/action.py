@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any, Mapping
+from typing import Any, ClassVar, Mapping
 
 import yaml
 from ansible.plugins.action import ActionBase
@@ -18,6 +18,9 @@ Options = Mapping[str, Any]
 class Action(ActionBase):
     # Their text is for the operator, and becomes the task's message.
     errors: tuple[type[Exception], ...] = ()
+    # Of its options, and the rules between them. Without one, the module checks them on the host.
+    specification: ClassVar[Options | None] = None
+    rules: ClassVar[Options] = {}
 
     def run(self, tmp: None = None, task_vars: dict[str, Any] | None = None) -> Result:
         super().run(tmp, task_vars)
@@ -32,7 +35,9 @@ class Action(ActionBase):
         raise NotImplementedError
 
     def options(self) -> Result:
-        return dict(self._task.args)
+        if self.specification is None:
+            return dict(self._task.args)
+        return dict(self.validate_argument_spec(self.specification, **self.rules)[1])
 
     def call(self, arguments: Options, module: str = "") -> Result:
         """Runs the module on the host."""
@@ -56,9 +61,6 @@ class OnController(Action):
         module = importlib.import_module(cls.__module__.replace(".action.", ".modules."))
         documentation = yaml.load(module.DOCUMENTATION, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         cls.specification = documentation.get("options", {})
-
-    def options(self) -> Result:
-        return dict(self.validate_argument_spec(self.specification)[1])
 
 
 def failed(causes: str | list[str]) -> Result:

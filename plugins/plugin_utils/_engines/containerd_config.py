@@ -157,7 +157,7 @@ def _imports(file: Mapping[str, Any]) -> list[str]:
 
 
 def answer(found: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """The module's option `edit`, for what its first call found."""
+    """The module's option `edit`, for what an earlier call found."""
     config = Config(found["files"], found["release"])
     places: dict[str, Any] = {"certs_folder": None, "ca_file": None, "ca_is_read_at_start": False}
     if options["state"] == "absent":
